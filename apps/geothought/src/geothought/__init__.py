@@ -1,0 +1,5 @@
+"""Teach a vision-language model to reason about geometry."""
+
+import lazy_loader
+
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

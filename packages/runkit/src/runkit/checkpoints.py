@@ -1,0 +1,42 @@
+"""From a model's hub name or folder to its files and the identity of its weights."""
+
+from pathlib import Path
+
+from runkit.errors import UserError, one_line
+from runkit.fingerprints import path_identity
+
+# Hub repositories also hold ONNX, GGUF and pickled copies of the weights.
+_WANTED = ["*.safetensors", "*.json", "*.jinja", "*.txt", "*.model", "*.tiktoken", "*.py"]
+_UNWANTED = ["*/*", "consolidated*"]
+
+
+def locate_model(name: str | Path, revision: str | None = None) -> Path:
+    """The folder that holds `name`, downloaded from the Hugging Face hub if it is not a folder here."""
+    folder = Path(name).expanduser()
+    if folder.is_dir():
+        return folder
+    if folder.exists() or isinstance(name, Path) or name.startswith((".", "/", "~")) or name.count("/") > 1:
+        raise UserError(f"model '{name}' is not a folder; give a model's folder or its hub name")
+
+    import huggingface_hub
+    from huggingface_hub.errors import GatedRepoError, HfHubHTTPError, HFValidationError
+
+    try:
+        return Path(
+            huggingface_hub.snapshot_download(
+                name, revision=revision, allow_patterns=_WANTED, ignore_patterns=_UNWANTED
+            )
+        )
+    except GatedRepoError as error:
+        raise UserError(f"model '{name}' is gated; accept its terms on the hub and set HF_TOKEN") from error
+    except (HfHubHTTPError, HFValidationError, FileNotFoundError) as error:
+        raise UserError(
+            f"model '{name}' is neither a folder here nor available from the Hugging Face hub; "
+            f"check the name, or HF_TOKEN if it is private ({one_line(error, 80)})"
+        ) from error
+
+
+def weights_identity(folder: Path) -> str:
+    """Changes whenever the model in `folder` does."""
+    is_hub_snapshot = folder.parent.name == "snapshots" and folder.parent.parent.name.startswith("models--")
+    return folder.name if is_hub_snapshot else path_identity(folder)

@@ -1,0 +1,83 @@
+"""Settings: TOML files checked against pydantic models before any work starts."""
+
+import difflib
+import tomllib
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any, TypeVar, get_args
+
+from pydantic import BaseModel, ConfigDict, ValidationError
+from pydantic_core import ErrorDetails
+
+from runkit.errors import UserError
+from runkit.files import open_text
+
+
+class Settings(BaseModel):
+    """The base of every recipe section: frozen, and an unknown key is an error."""
+
+    model_config = ConfigDict(
+        extra="forbid", frozen=True, allow_inf_nan=False, defer_build=True, use_attribute_docstrings=True
+    )
+
+
+Model = TypeVar("Model", bound=BaseModel)
+
+
+def read_toml(path: Path) -> dict[str, Any]:
+    with open_text(path) as file:
+        try:
+            return tomllib.loads(file.read())
+        except tomllib.TOMLDecodeError as error:
+            raise UserError(f"{path} is not valid TOML: {error}") from error
+
+
+def overlay(base: Mapping[str, Any], *layers: Mapping[str, Any]) -> dict[str, Any]:
+    """Lay tables over each other key by key. `None` stands for an option that was not given."""
+    merged = dict(base)
+    for layer in layers:
+        for key, value in layer.items():
+            if isinstance(value, Mapping):
+                below = merged.get(key)
+                merged[key] = overlay(below if isinstance(below, Mapping) else {}, value)
+            elif value is not None:
+                merged[key] = value
+    return merged
+
+
+def validate(model: type[Model], values: object, source: object) -> Model:
+    """Check `values`, naming `source` (a file, or a line of one) and the key in any error."""
+    try:
+        return model.model_validate(values)
+    except ValidationError as error:
+        # A mistyped key also shows as a missing one; the typing error is the cause.
+        problems = sorted(error.errors(), key=lambda problem: problem["type"] != "extra_forbidden")
+        more = f" (and {len(problems) - 1} more)" if len(problems) > 1 else ""
+        raise UserError(f"{source}: {_explain(model, problems[0])}{more}") from error
+
+
+def load_recipe(model: type[Model], path: Path, overrides: Mapping[str, Any] | None = None) -> Model:
+    return validate(model, overlay(read_toml(path), overrides or {}), path)
+
+
+def _explain(model: type[BaseModel], problem: ErrorDetails) -> str:
+    key = ".".join(str(part) for part in problem["loc"])
+    if problem["type"] == "extra_forbidden":
+        named = ".".join(part for part in problem["loc"] if isinstance(part, str))
+        close = difflib.get_close_matches(named.lower(), list(_keys(model)), n=1)
+        return f"unknown key '{key}'" + (f"; did you mean '{close[0]}'?" if close else "")
+    if problem["type"] == "missing":
+        return f"'{key}' is missing"
+    message = problem["msg"].removeprefix("Value error, ")
+    if isinstance(problem["input"], str | int | float) and problem["type"] != "value_error":
+        message = f"{message}, not {problem['input']!r:.60}"
+    return f"'{key}': {message}" if key else message
+
+
+def _keys(annotation: Any, prefix: str = "") -> Iterator[str]:
+    if isinstance(annotation, type) and issubclass(annotation, BaseModel):
+        for name, field in annotation.model_fields.items():
+            yield prefix + name
+            yield from _keys(field.annotation, f"{prefix}{name}.")
+    for argument in get_args(annotation):
+        yield from _keys(argument, prefix)

@@ -1,0 +1,100 @@
+"""What is asked of a model and what comes back, the same for every engine."""
+
+import hashlib
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
+from typing import Any, Literal
+
+
+@dataclass(frozen=True)
+class Image:
+    """An encoded image (JPEG, PNG or WebP) in a file or in memory. It is sent as it is, never resized.
+
+    Reuse one object for all requests that show the image: its bytes are then hashed once.
+    """
+
+    source: Path | bytes = field(repr=False)
+
+    def read(self) -> bytes:
+        return self.source if isinstance(self.source, bytes) else self.source.read_bytes()
+
+    @cached_property
+    def digest(self) -> str:
+        return hashlib.sha256(self.read()).hexdigest()
+
+
+Part = str | Image
+
+
+@dataclass(frozen=True)
+class Message:
+    role: Literal["system", "user", "assistant"]
+    parts: tuple[Part, ...]
+
+
+def system(text: str) -> Message:
+    return Message("system", (text,))
+
+
+def user(*parts: Part) -> Message:
+    return Message("user", parts)
+
+
+def assistant(text: str) -> Message:
+    return Message("assistant", (text,))
+
+
+@dataclass(frozen=True)
+class Sampling:
+    """`max_tokens` is lowered to what the model's context leaves after the prompt."""
+
+    temperature: float = 0.0
+    top_p: float = 1.0
+    max_tokens: int = 1024
+    seed: int = 0
+    stop: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class Request:
+    """A conversation, or a raw `prompt` that is completed without any chat template.
+
+    A last message from the assistant is a prefill: the reply continues it, and does not repeat it.
+    """
+
+    messages: tuple[Message, ...] = ()
+    sampling: Sampling = Sampling()
+    schema: Mapping[str, Any] | None = None
+    """A JSON schema for the reply. Some servers ignore it, so check what comes back."""
+    regex: str | None = None
+    """A pattern for the whole reply. Hosted APIs do not enforce it."""
+    sample: int = 0
+    """Requests that differ only here are independent draws."""
+    attempt: int = 0
+    """Counts the replies before this one that could not be used."""
+    prompt: str | None = None
+
+    @property
+    def images(self) -> list[Image]:
+        return [part for message in self.messages for part in message.parts if isinstance(part, Image)]
+
+    @property
+    def is_prefilled(self) -> bool:
+        return bool(self.messages) and self.messages[-1].role == "assistant"
+
+
+@dataclass(frozen=True)
+class Reply:
+    text: str
+    reasoning: str = ""
+    """Thinking that a server took out of the text."""
+    finish: str = "stop"
+    prompt_tokens: int = 0
+    output_tokens: int = 0
+
+    @property
+    def cut_off(self) -> bool:
+        """The model did not choose to stop here, so the text is no answer."""
+        return self.finish != "stop"
