@@ -27,7 +27,7 @@ def file_digest(path: Path) -> str:
 
 
 def path_identity(path: Path) -> str:
-    """A file is known by its content. A folder, which may hold 60 GB of weights, by names, sizes and times."""
+    """A file is known by its content; a folder, which may be huge, by its names, sizes and times."""
     if not path.is_dir():
         return file_digest(path)
     files = ((file.name, file.stat()) for file in sorted(path.iterdir()) if file.is_file())
