@@ -26,9 +26,17 @@ from .fingerprints import file_digest as file_digest
 from .fingerprints import fingerprint as fingerprint
 from .fingerprints import path_identity as path_identity
 from .fingerprints import seeded as seeded
+from .flow import Flow as Flow
+from .ledger import Tally as Tally
+from .ledger import print_tallies as print_tallies
+from .ledger import tally as tally
 from .recipe import Settings as Settings
 from .recipe import load_recipe as load_recipe
 from .recipe import overlay as overlay
 from .recipe import read_toml as read_toml
 from .recipe import validate as validate
 from .rows import read_rows as read_rows
+from .run import Run as Run
+from .steps import Failure as Failure
+from .steps import Step as Step
+from .steps import row_or_failure as row_or_failure

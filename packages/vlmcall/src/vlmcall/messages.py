@@ -1,11 +1,14 @@
 """What is asked of a model and what comes back, the same for every engine."""
 
 import hashlib
+import json
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 from typing import Any, Literal
+
+from runkit import fingerprint
 
 
 @dataclass(frozen=True)
@@ -83,6 +86,23 @@ class Request:
     @property
     def is_prefilled(self) -> bool:
         return bool(self.messages) and self.messages[-1].role == "assistant"
+
+    @cached_property
+    def digest(self) -> str:
+        """Covers all that changes the reply, but not `max_tokens`, which only decides where it is cut."""
+        messages = [
+            [message.role, [part if isinstance(part, str) else [part.digest] for part in message.parts]]
+            for message in self.messages
+        ]
+        sampling = self.sampling
+        draw = [float(sampling.temperature), float(sampling.top_p), sampling.seed, self.sample, self.attempt]
+        # A schema's key order is the order of the reply's fields, so it is not sorted away.
+        return fingerprint(messages, self.prompt, json.dumps(self.schema), self.regex, sampling.stop, draw)
+
+    @property
+    def seed(self) -> int:
+        """The engine's seed. It differs between samples, attempts and prompts, so no two share their luck."""
+        return int(self.digest[:8], 16) >> 1
 
 
 @dataclass(frozen=True)

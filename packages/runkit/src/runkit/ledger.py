@@ -1,0 +1,106 @@
+"""Writing one step's rows, and accounting for every item that did not become one."""
+
+from collections import Counter
+from contextlib import ExitStack
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from runkit.console import print_table
+from runkit.errors import Dropped, Unfinished, UserError
+from runkit.files import atomic_text, json_line, read_jsonl, remove_partials
+from runkit.run import Stage
+from runkit.steps import Failure, Outcome, Step
+
+# With this many items seen, a share of drops is no longer chance, and going on only spends more.
+ENOUGH_TO_JUDGE = 1000
+
+
+def drops_path(output: Path) -> Path:
+    return output.parent / "dropped" / output.name
+
+
+class Ledger:
+    """Collects a step's outcomes. Its output appears only through `publish`."""
+
+    def __init__(self, step: Step[Any], stage: Stage, cleanup: ExitStack) -> None:
+        self._step, self._stage = step, stage
+        self._rows_file, self._drops_file = ExitStack(), ExitStack()
+        for file in (self._rows_file, self._drops_file):
+            cleanup.push(file)
+        remove_partials(step.output)
+        remove_partials(drops_path(step.output))
+        self._rows = self._rows_file.enter_context(atomic_text(step.output))
+        self._drops = self._drops_file.enter_context(atomic_text(drops_path(step.output)))
+        self._kept = self._unfinished = 0
+        self._first_unfinished: Failure | None = None
+        self._reasons: Counter[str] = Counter()
+        self._details: dict[str, str] = {}
+
+    def add(self, outcome: Outcome) -> None:
+        self._rows.writelines(map(json_line, outcome.rows))
+        self._kept += len(outcome.rows)
+        for failure in outcome.failures:
+            if isinstance(error := failure.error, Dropped):
+                self._drops.write(
+                    json_line({"item": failure.item, "reason": error.reason, "detail": error.detail})
+                )
+                self._reasons[error.reason] += 1
+                self._details.setdefault(error.reason, f"{failure.item}: {error}")
+            else:
+                self._unfinished += 1
+                self._first_unfinished = self._first_unfinished or failure
+        if self._kept + self._reasons.total() >= ENOUGH_TO_JUDGE:
+            self._check_drops()
+
+    def publish(self) -> None:
+        if first := self._first_unfinished:
+            raise Unfinished(
+                f"{self._step.name}: {self._unfinished} unfinished; run the same command again to retry "
+                f"only those. The first is {first.item}: {first.error}"
+            )
+        self._check_drops()
+        self._drops_file.close()
+        self._stage.start()
+        self._rows_file.close()
+        self._stage.finish()
+
+    def _check_drops(self) -> None:
+        dropped = self._reasons.total()
+        seen = dropped + self._kept
+        if dropped and (not self._kept or dropped > self._step.max_drop_share * seen):
+            self._drops_file.close()
+            commonest = self._details[self._reasons.most_common(1)[0][0]]
+            limit = f", over max_drop_share = {self._step.max_drop_share:g}" if self._kept else ""
+            raise UserError(
+                f"{self._step.name}: dropped {dropped} of {seen}{limit}; most like {commonest} "
+                f"(all are in {drops_path(self._step.output)})"
+            )
+
+
+@dataclass(frozen=True)
+class Tally:
+    kept: int
+    dropped: dict[str, int]
+    """How many for each reason."""
+
+
+def tally(output: Path) -> Tally:
+    """What a finished step kept and dropped, read from its files."""
+    with output.open("rb") as rows:
+        kept = sum(1 for line in rows if line.strip())
+    drops = read_jsonl(drops_path(output)) if drops_path(output).exists() else ()
+    return Tally(kept, dict(Counter(row["reason"] for _, row in drops).most_common()))
+
+
+def print_tallies(tallies: dict[str, Tally]) -> None:
+    rows = [
+        (
+            name,
+            each.kept,
+            sum(each.dropped.values()),
+            "; ".join(f"{n} {why}" for why, n in each.dropped.items()),
+        )
+        for name, each in tallies.items()
+    ]
+    print_table("Kept and dropped", ["stage", "kept", "dropped", "reasons"], rows)

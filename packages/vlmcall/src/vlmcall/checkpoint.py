@@ -1,0 +1,59 @@
+"""What both in-process engines need to know of a model before any weights load."""
+
+import re
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Self
+
+from runkit import fingerprint, locate_model, read_json, weights_identity
+from vlmcall.defaults import default_model
+from vlmcall.errors import ModelError
+from vlmcall.messages import Request
+from vlmcall.spec import ModelSpec
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    name: str
+    folder: Path
+    sees_images: bool
+
+    @classmethod
+    def find(cls, spec: ModelSpec) -> Self:
+        name = spec.name or default_model()
+        folder = locate_model(name, spec.revision)
+        if not (folder / "config.json").is_file() or not any(folder.glob("*.safetensors")):
+            raise ModelError(f"model '{name}' has no config.json and safetensors weights in {folder}")
+        return cls(name, folder, "vision_config" in read_json(folder / "config.json"))
+
+    def identity(self, engine: str) -> str:
+        # A hub commit names its weights by itself; copies of a folder may share sizes and times.
+        return fingerprint(engine, weights_identity(self.folder), self.folder.resolve().name)
+
+    def check_images(self, count: int) -> None:
+        if count and not self.sees_images:
+            raise ModelError(f"'{self.name}' reads text only; name a vision-language model for this role")
+
+
+def defuser(control_tokens: Iterable[str]) -> Callable[[str], str]:
+    """A function that keeps text from being read as a control token, by a zero-width space inside it."""
+    pattern = re.compile("|".join(re.escape(token) for token in control_tokens if len(token) > 1) or "(?!)")
+    return lambda text: pattern.sub(lambda found: f"{found[0][0]}\u200b{found[0][1:]}", text)
+
+
+def control_tokens(tokenizer: Any) -> list[str]:
+    return [token.content for token in tokenizer.added_tokens_decoder.values() if token.special]
+
+
+def template_messages(request: Request, defuse: Callable[[str], str], typed: bool) -> list[dict[str, Any]]:
+    """Messages for a chat template. A processor's template takes typed parts; a tokenizer's, plain text."""
+    messages = []
+    for message in request.messages:
+        parts = [
+            {"type": "text", "text": defuse(part)} if isinstance(part, str) else {"type": "image"}
+            for part in message.parts
+        ]
+        content = parts if typed else "\n".join(part["text"] for part in parts)
+        messages.append({"role": message.role, "content": content})
+    return messages

@@ -1,0 +1,115 @@
+"""The one interface to a model: stored replies, bounded concurrency, and asking again."""
+
+import asyncio
+import weakref
+from collections.abc import Awaitable, Callable, Iterable
+from dataclasses import dataclass, field, replace
+from typing import TypeVar, cast
+
+from runkit import Dropped, Unfinished, fingerprint, one_line
+from vlmcall.engine import Engine
+from vlmcall.errors import UnusableReply
+from vlmcall.messages import Reply, Request
+from vlmcall.store import ReplyStore
+
+Value = TypeVar("Value")
+
+# A greedy model would repeat its unusable reply word for word.
+RETRY_TEMPERATURE = 0.5
+
+
+@dataclass
+class Usage:
+    """One role's calls in this process."""
+
+    calls: int = 0
+    reused: int = 0
+    prompt_tokens: int = 0
+    output_tokens: int = 0
+
+
+@dataclass
+class SharedEngine:
+    """An engine and the limits that all its roles share."""
+
+    engine: Engine
+    in_process: bool
+    slots: asyncio.Semaphore
+    locks: weakref.WeakValueDictionary[str, asyncio.Lock] = field(default_factory=weakref.WeakValueDictionary)
+
+
+class Client:
+    """Made by `Models.client`."""
+
+    def __init__(self, shared: SharedEngine, store: ReplyStore, role: str, usage: Usage) -> None:
+        self._shared, self._store, self._role, self._usage = shared, store, role, usage
+        self.name = shared.engine.name
+        self.identity = shared.engine.identity
+        self.concurrency = shared.engine.concurrency
+        self.in_process = shared.in_process
+
+    async def reply(self, request: Request) -> Reply:
+        """The stored reply, or else the model's, which is stored before it is returned."""
+        key, limit = fingerprint(self.identity, request.digest), request.sampling.max_tokens
+        # The lock makes a request wait for its twin in flight, and then find that one's reply.
+        async with self._shared.locks.setdefault(key, asyncio.Lock()):
+            if stored := await self._store.get(key, limit):
+                self._usage.reused += 1
+                return stored
+            async with self._shared.slots:
+                reply = await self._shared.engine.generate(request)
+            await self._store.put(key, limit, self._role, reply)
+        self._usage.calls += 1
+        self._usage.prompt_tokens += reply.prompt_tokens
+        self._usage.output_tokens += reply.output_tokens
+        return reply
+
+    async def parsed(self, request: Request, parse: Callable[[Reply], Value], attempts: int = 3) -> Value:
+        """Ask until a reply is complete and `parse` raises no `ValueError`."""
+        problem = "no attempt was allowed"
+        for _ in range(attempts):
+            reply = await self.reply(request)
+            try:
+                if reply.cut_off:
+                    raise ValueError(f"it was cut off ({reply.finish}, {reply.output_tokens} tokens)")
+                return parse(reply)
+            except ValueError as error:
+                problem = f"{one_line(error, 200)}; {self.name} last said {one_line(repr(reply.text), 120)}"
+            sampling = replace(
+                request.sampling, temperature=request.sampling.temperature or RETRY_TEMPERATURE
+            )
+            request = replace(request, attempt=request.attempt + 1, sampling=sampling)
+        raise UnusableReply("no usable reply", f"after {attempts} attempts, {problem}")
+
+    async def check_images(self, count: int) -> None:
+        """Refuse now, not hours into a run, if one request cannot show `count` images."""
+        await self._shared.engine.check_images(count)
+
+    async def release(self) -> None:
+        """Free an in-process model's memory. It loads again if it is needed."""
+        await self._shared.engine.close()
+
+
+async def gather(awaitables: Iterable[Awaitable[Value]]) -> list[Value]:
+    """Await all, so that one item's failure wastes no other's reply, and then raise the worst failure.
+
+    `Dropped` is worse than `Unfinished`, as no retry can help. Any other error cancels the rest at once.
+    """
+
+    async def settle(awaitable: Awaitable[Value]) -> Value | Dropped | Unfinished:
+        try:
+            return await awaitable
+        except (Dropped, Unfinished) as error:
+            return error
+
+    started = [asyncio.ensure_future(awaitable) for awaitable in awaitables]
+    try:
+        results = await asyncio.gather(*map(settle, started))
+    finally:
+        for task in started:
+            task.cancel()
+    for kind in (Dropped, Unfinished):
+        for result, task in zip(results, started, strict=True):
+            if isinstance(result, kind) and task.exception():
+                raise result
+    return cast(list[Value], results)

@@ -1,0 +1,118 @@
+"""One model on one or more servers: routing, rate limits and retries."""
+
+import contextlib
+import io
+import zlib
+from typing import Self
+
+import tenacity
+from aiolimiter import AsyncLimiter
+
+from runkit import fingerprint, one_line
+from vlmcall.errors import CallFailed, ModelError, RequestRefused
+from vlmcall.messages import Image, Reply, Request, Sampling, user
+from vlmcall.server.failures import Transient, Unreachable
+from vlmcall.server.replica import Replica
+from vlmcall.spec import ModelSpec
+
+MAX_BACKOFF_SECONDS = 60
+# After this many requests in a row have used up their tries, the server is down and the rest would only wait.
+FAILURES_OF_A_DEAD_SERVER = 256
+
+
+class ServerEngine:
+    def __init__(self, spec: ModelSpec) -> None:
+        self._spec = spec
+        self._replicas = [Replica(url, spec) for url in spec.urls]
+        self._failures_in_a_row = 0
+        rate = spec.requests_per_minute
+        self._pace = AsyncLimiter(1, 60 / rate) if rate else contextlib.nullcontext()
+        self.concurrency = spec.concurrency * len(self._replicas)
+        self.name = self.identity = ""
+
+    @classmethod
+    async def connect(cls, spec: ModelSpec) -> Self:
+        engine = cls(spec)
+        try:
+            await engine._identify()
+        except BaseException:
+            await engine.close()
+            raise
+        return engine
+
+    async def _identify(self) -> None:
+        for replica in self._replicas:
+            try:
+                await self._retrying(tries=min(3, self._spec.tries), stop_on=Unreachable)(replica.discover)
+            except Transient as error:
+                raise ModelError(f"{error}; start the server, or check --base-url") from error
+        first = self._replicas[0]
+        if len({(replica.dialect.model, replica.weights) for replica in self._replicas}) > 1:
+            serving = ", ".join(
+                f"{each.url} has {each.weights or each.dialect.model}" for each in self._replicas
+            )
+            raise ModelError(f"the servers of one role must serve the same model, but {serving}")
+        self.name = first.dialect.model
+        if self.name not in first.served:
+            await self._check_unlisted(first)
+        # With nothing else to know the weights by, two addresses must not share replies.
+        is_known = first.weights or self._spec.revision
+        places = [] if is_known else sorted(replica.url for replica in self._replicas)
+        self.identity = fingerprint("server", self.name, first.weights, self._spec.revision, places)
+
+    async def _check_unlisted(self, replica: Replica) -> None:
+        """Hosted APIs serve names that they do not list, so only a request can tell."""
+        try:
+            await self.generate(Request((user("Hello"),), Sampling(max_tokens=16)))
+        except (ModelError, RequestRefused, CallFailed) as error:
+            listed = f"it lists {one_line(', '.join(replica.served), 200)}" if replica.served else str(error)
+            raise ModelError(f"{replica.url} does not serve the model '{self.name}'; {listed}") from error
+
+    async def generate(self, request: Request) -> Reply:
+        # Requests that open with the same image go to one replica, whose prefix cache then holds it.
+        images = request.images
+        home = zlib.crc32((images[0] if images else request).digest.encode())
+        tries = 0
+
+        async def send() -> Reply:
+            nonlocal tries
+            replica = self._replicas[(home + tries) % len(self._replicas)]
+            tries += 1
+            async with self._pace:
+                return await replica.send(request)
+
+        try:
+            reply: Reply = await self._retrying(self._spec.tries)(send)
+        except Transient as error:
+            self._failures_in_a_row += 1
+            if self._failures_in_a_row >= FAILURES_OF_A_DEAD_SERVER:
+                raise ModelError(f"{error}; when the server is back, run the same command again") from error
+            raise CallFailed(f"after {tries} tries, {error}") from error
+        self._failures_in_a_row = 0
+        return reply
+
+    def _retrying(self, tries: int, stop_on: type[Exception] | tuple[()] = ()) -> tenacity.AsyncRetrying:
+        return tenacity.AsyncRetrying(
+            retry=tenacity.retry_if_exception_type(Transient) & tenacity.retry_if_not_exception_type(stop_on),
+            wait=tenacity.wait_random_exponential(self._spec.backoff_seconds, MAX_BACKOFF_SECONDS),
+            stop=tenacity.stop_after_attempt(tries),
+            reraise=True,
+        )
+
+    async def check_images(self, count: int) -> None:
+        from PIL import Image as Pillow
+
+        blank = io.BytesIO()
+        Pillow.new("RGB", (64, 64), "white").save(blank, "JPEG")
+        probe = Request((user(*[Image(blank.getvalue())] * count, "Hello"),), Sampling(max_tokens=16))
+        for replica in self._replicas:
+            try:
+                await self._retrying(self._spec.tries)(replica.send, probe)
+            except (RequestRefused, Transient) as error:
+                raise ModelError(
+                    f"'{self.name}' must take {count} images in one request, but {error}"
+                ) from error
+
+    async def close(self) -> None:
+        for replica in self._replicas:
+            await replica.close()

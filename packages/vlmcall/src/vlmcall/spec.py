@@ -1,0 +1,50 @@
+"""Which model to call, and how."""
+
+from typing import Any, Literal
+
+from pydantic import Field, field_validator
+
+from runkit import Settings
+
+
+class ModelSpec(Settings):
+    name: str | None = None
+    """A hub name or folder, or a model on the server. Unset: the server's only one, or the default."""
+    base_url: str | tuple[str, ...] | None = None
+    """An OpenAI-compatible server, or several that serve the same weights (a list, or joined by commas)."""
+    revision: str | None = None
+    """A hub revision. For a server, any label: change it whenever the weights behind the name change."""
+    api_key_env: str = "OPENAI_API_KEY"
+    """The environment variable that holds the server's key."""
+    concurrency: int = Field(128, ge=1, le=10_000)
+    """Requests under way, for each server."""
+    requests_per_minute: float | None = Field(None, gt=0)
+    tries: int = Field(8, ge=1)
+    backoff_seconds: float = Field(1.0, ge=0)
+    """The longest first wait between tries. It doubles with each try, up to a minute."""
+    timeout_seconds: float = Field(1800, gt=0)
+    engine: Literal["auto", "transformers", "vllm"] = "auto"
+    """What runs the model in this process."""
+    batch_size: int = Field(32, ge=1)
+    """Requests that transformers decodes together."""
+    batch_tokens: int = Field(65_536, ge=1)
+    """The most prompt tokens, padding included, in one such batch. A longer request runs alone."""
+    vllm: dict[str, Any] = Field(default_factory=dict)
+    """Arguments for vLLM in this process, such as `tensor_parallel_size`."""
+
+    @field_validator("base_url")
+    @classmethod
+    def _http_only(cls, value: str | tuple[str, ...] | None) -> str | tuple[str, ...] | None:
+        for url in _split(value):
+            if not url.lower().startswith(("http://", "https://")):
+                raise ValueError(f"'{url}' is not a URL such as http://localhost:8000/v1")
+        return value
+
+    @property
+    def urls(self) -> list[str]:
+        return _split(self.base_url)
+
+
+def _split(base_url: str | tuple[str, ...] | None) -> list[str]:
+    urls = base_url.split(",") if isinstance(base_url, str) else base_url or ()
+    return [url.strip().rstrip("/") for url in urls]

@@ -1,0 +1,102 @@
+"""Raw replies in SQLite, written as they arrive, so that none is paid for twice."""
+
+import sqlite3
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import astuple, dataclass
+from pathlib import Path
+
+from platformdirs import user_cache_path
+
+from runkit import UserError, print_table
+from vlmcall.messages import Reply
+
+STORE_FORMAT = 1
+_SCHEMA = f"""
+PRAGMA journal_mode = WAL;
+CREATE TABLE IF NOT EXISTS replies (
+    key TEXT NOT NULL, max_tokens INTEGER NOT NULL, role TEXT NOT NULL,
+    text TEXT NOT NULL, reasoning TEXT NOT NULL, finish TEXT NOT NULL,
+    prompt_tokens INTEGER NOT NULL, output_tokens INTEGER NOT NULL,
+    PRIMARY KEY (key, max_tokens)
+);
+PRAGMA user_version = {STORE_FORMAT};
+"""
+# A reply that ended by itself holds under any limit that it fits in; a cut-off one, only under its own.
+_FIND = """
+SELECT text, reasoning, finish, prompt_tokens, output_tokens FROM replies
+WHERE key = :key
+  AND (max_tokens = :limit OR finish = 'stop' AND (max_tokens < :limit OR output_tokens BETWEEN 1 AND :limit))
+ORDER BY rowid LIMIT 1
+"""
+
+
+@dataclass(frozen=True)
+class Spending:
+    calls: int
+    prompt_tokens: int
+    output_tokens: int
+
+
+class ReplyStore:
+    """Processes on one host may share the file. Its methods are async so that a remote proxy can stand in."""
+
+    def __init__(self, path: Path | None = None) -> None:
+        self.path = path or user_cache_path("tracemill") / "replies.sqlite"
+        self._connection: sqlite3.Connection | None = None
+
+    def __reduce__(self) -> tuple[type["ReplyStore"], tuple[Path]]:
+        return ReplyStore, (self.path.absolute(),)
+
+    async def get(self, key: str, max_tokens: int) -> Reply | None:
+        with self._database() as database:
+            row = database.execute(_FIND, {"key": key, "limit": max_tokens}).fetchone()
+        return Reply(*row) if row else None
+
+    async def put(self, key: str, max_tokens: int, role: str, reply: Reply) -> None:
+        with self._database() as database:
+            values = (key, max_tokens, role, *astuple(reply))
+            database.execute("INSERT OR IGNORE INTO replies VALUES (?, ?, ?, ?, ?, ?, ?, ?)", values)
+
+    def spending(self) -> dict[str, Spending]:
+        """What each role has paid for, over all runs that used this store."""
+        with self._database() as database:
+            rows = database.execute(
+                "SELECT role, count(*), sum(prompt_tokens), sum(output_tokens) FROM replies "
+                "GROUP BY role ORDER BY min(rowid)"
+            ).fetchall()
+        return {role: Spending(*totals) for role, *totals in rows}
+
+    def close(self) -> None:
+        if self._connection:
+            self._connection.close()
+            self._connection = None
+
+    @contextmanager
+    def _database(self) -> Iterator[sqlite3.Connection]:
+        try:
+            self._connection = self._connection or self._open()
+            yield self._connection
+        except sqlite3.DatabaseError as error:
+            fix = "free some disk space" if "disk" in str(error) else "check the file"
+            raise UserError(
+                f"cannot use the reply store {self.path}: {error}; {fix} and run again"
+            ) from error
+
+    def _open(self) -> sqlite3.Connection:
+        self.path.parent.mkdir(parents=True, exist_ok=True)
+        connection = sqlite3.connect(self.path, isolation_level=None, timeout=60, check_same_thread=False)
+        version = connection.execute("PRAGMA user_version").fetchone()[0]
+        if version > STORE_FORMAT:
+            connection.close()
+            raise UserError(f"{self.path} was written by a later release of vlmcall; upgrade to open it")
+        if not version:
+            connection.executescript(_SCHEMA)
+        # Under WAL this survives a killed process without a flush for each reply.
+        connection.execute("PRAGMA synchronous = NORMAL")
+        return connection
+
+
+def print_spending(title: str, spending: dict[str, Spending]) -> None:
+    rows = [(role, *(f"{number:,}" for number in astuple(each))) for role, each in spending.items()]
+    print_table(title, ["role", "calls", "prompt tokens", "output tokens"], rows)
