@@ -1,0 +1,11 @@
+from .documents import Document as Document
+from .extractor import Question as Question
+from .extractor import page_request as page_request
+from .renderer import Renderer as Renderer
+from .scoring import Savings as Savings
+from .scoring import Scores as Scores
+from .scoring import rank as rank
+from .scoring import score_pages as score_pages
+from .settings import Scoring as Scoring
+from .sources import Source as Source
+from .sources import find_documents as find_documents

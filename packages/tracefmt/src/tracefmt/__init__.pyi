@@ -10,6 +10,7 @@ from .markers import COT as COT
 from .markers import escape as escape
 from .markers import escape_tags as escape_tags
 from .markers import page_label as page_label
+from .pictures import load_picture as load_picture
 from .prompts import document_parts as document_parts
 from .prompts import system_prompt as system_prompt
 from .prompts import uses_cot as uses_cot

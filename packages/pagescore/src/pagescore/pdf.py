@@ -1,0 +1,41 @@
+"""PDF pages as pixels. The only module that imports PyMuPDF, and only worker processes import it."""
+
+import mmap
+from pathlib import Path
+
+import pymupdf
+from PIL import Image
+
+from runkit import Dropped, one_line
+
+# What MuPDF complains of is kept with the page instead.
+pymupdf.TOOLS.mupdf_display_errors(False)
+
+
+class Pdf:
+    def __init__(self, path: Path, password: str | None) -> None:
+        with path.open("rb") as file:
+            if b"%PDF-" not in (head := file.read(1024)):
+                # MuPDF would lay out a saved error page as if it were the document.
+                raise Dropped("not a PDF", f"it starts with {head[:24]!r}") if head else Dropped("empty file")
+            # MuPDF cannot open every name that the file system allows.
+            content = memoryview(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ))
+        try:
+            self._document = pymupdf.open(stream=content, filetype="pdf")
+            if self._document.needs_pass and not self._document.authenticate(password or ""):
+                fix = "the password is wrong" if password else "give its password, or save an unlocked copy"
+                raise Dropped("locked with a password", fix)
+            self.page_count: int = self._document.page_count
+        except (RuntimeError, pymupdf.mupdf.FzErrorBase) as error:
+            raise Dropped("damaged file", one_line(error.__cause__ or error)) from error
+        if not self.page_count:
+            raise Dropped("damaged file" if self._document.is_repaired else "empty file", "it has no pages")
+
+    def draw(self, number: int, max_side: int) -> tuple[Image.Image, str]:
+        """The visible part of the page, upright and on white, and what MuPDF had to say about it."""
+        pymupdf.TOOLS.reset_mupdf_warnings()
+        page = self._document[number - 1]
+        scale = max_side / max(page.rect.width, page.rect.height)
+        pixmap = page.get_pixmap(matrix=pymupdf.Matrix(scale, scale), colorspace=pymupdf.csRGB, alpha=False)
+        image = Image.frombytes("RGB", (pixmap.width, pixmap.height), pixmap.samples_mv)
+        return image, pymupdf.TOOLS.mupdf_warnings()

@@ -1,0 +1,140 @@
+"""Documents to JPEG pages: in worker processes, and each page once."""
+
+import asyncio
+from collections import deque
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any, Self
+from weakref import WeakValueDictionary
+
+import runkit
+from pagescore.documents import Document, PageFolder
+from pagescore.pool import Pool, WorkerLost
+from pagescore.sources import Source
+
+MAX_SIDE = 1400
+SIDE_RANGE = (64, 8192)
+PAGE_TIMEOUT = 60.0
+PAGE_LIMIT = 100_000
+PAGES_PER_JOB = 16
+
+
+class Renderer:
+    """Renders into `out_dir`, where pages are kept by their document's content and their size.
+
+    Use it with `async with`. Workers start only when there is a page to draw.
+    """
+
+    def __init__(
+        self,
+        out_dir: str | Path,
+        max_side: int = MAX_SIDE,
+        *,
+        workers: int | None = None,
+        page_timeout: float = PAGE_TIMEOUT,
+        password: str | None = None,
+    ) -> None:
+        if not SIDE_RANGE[0] <= max_side <= SIDE_RANGE[1]:
+            raise runkit.UserError(f"max_side must be {SIDE_RANGE[0]} to {SIDE_RANGE[1]}, not {max_side}")
+        self.out_dir = Path(out_dir)
+        self.max_side = max_side
+        self.pages_drawn = 0
+        self._password = password
+        self._pool = Pool(workers, page_timeout)
+        self._locks: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
+
+    @property
+    def workers(self) -> int:
+        return self._pool.size
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self._pool.close()
+
+    async def render(
+        self,
+        source: Source | str | Path,
+        max_pages: int | None = None,
+        *,
+        first_pages: int | None = None,
+        keep_failed: bool = False,
+        on_page: Callable[[], object] = lambda: None,
+    ) -> Document:
+        """Render the document, or its `first_pages`. `on_page` is called after each page that is drawn.
+
+        Raises `runkit.Dropped` for a file that cannot be read or has over `max_pages`. So does a page that
+        fails, once the others are stored, unless `keep_failed` asks for it in `Document.failed`.
+        """
+        source = source if isinstance(source, Source) else Source.at(source)
+        try:
+            digest = await asyncio.to_thread(source.digest)
+            images = source.images()
+        except OSError as error:
+            raise runkit.Dropped("unreadable file", error.strerror or str(error)) from error
+        job = {
+            "digest": digest,
+            "path": str(source.path),
+            "images": None if images is None else [str(image) for image in images],
+            "password": self._password,
+            "max_side": self.max_side,
+        }
+
+        # A copy of the document waits here, and then finds its pages drawn.
+        async with self._locks.setdefault(digest, asyncio.Lock()):
+            folder = PageFolder(self.out_dir / f"{digest[:20]}-{self.max_side}")
+            folder.page_count = count = folder.page_count or await self._count_pages(job)
+            if count > (limit := max_pages or PAGE_LIMIT):
+                raise runkit.Dropped("too many pages", f"it has {count}, and the limit is {limit}")
+            numbers = range(1, min(count, first_pages or count) + 1)
+            missing = [number for number in numbers if not folder.has(number)]
+            failed = await self._draw(job, folder, missing, on_page) if missing else {}
+
+        if failed and not keep_failed:
+            more = f" (and {len(failed) - 1} more pages)" if len(failed) > 1 else ""
+            raise runkit.Dropped("a page failed", f"page {min(failed)} {failed[min(failed)]}{more}")
+        return folder.document(source.doc_id, digest, numbers, failed)
+
+    async def _count_pages(self, job: dict[str, Any]) -> int:
+        async with self._pool.worker() as worker:
+            await worker.send(job)
+            try:
+                return int((await worker.receive())["page_count"])
+            except WorkerLost as error:
+                raise runkit.Dropped("damaged file", f"opening it {error}") from error
+
+    async def _draw(
+        self, job: dict[str, Any], folder: PageFolder, numbers: Sequence[int], on_page: Callable[[], object]
+    ) -> dict[int, str]:
+        failed: dict[int, str] = {}
+
+        async def draw_some(pending: deque[int]) -> None:
+            while pending:
+                async with self._pool.worker() as worker:
+                    await worker.send(job | {"pages": [(n, str(folder.file(n).absolute())) for n in pending]})
+                    try:
+                        while pending:
+                            answer = await worker.receive()
+                            record(pending.popleft(), answer)
+                    except WorkerLost as error:
+                        record(pending.popleft(), {"failure": str(error)})
+
+        def record(number: int, answer: dict[str, Any]) -> None:
+            if "failure" in answer:
+                failed[number] = answer["failure"]
+            else:
+                folder.records[number] = answer
+                self.pages_drawn += 1
+            on_page()
+
+        size = min(PAGES_PER_JOB, -(-len(numbers) // self.workers))
+        jobs = [draw_some(deque(numbers[start : start + size])) for start in range(0, len(numbers), size)]
+        try:
+            outcomes = await asyncio.gather(*jobs, return_exceptions=True)
+        finally:
+            folder.save()
+        for outcome in outcomes:
+            if outcome:
+                raise outcome
+        return failed

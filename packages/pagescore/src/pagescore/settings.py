@@ -1,0 +1,32 @@
+"""How pages are scored and ranked."""
+
+from typing import Any
+
+from pydantic import Field
+
+import runkit
+
+
+class Scoring(runkit.Settings):
+    top_k: int = Field(default=24, ge=1)
+    """How many pages a ranking keeps."""
+    threshold: float = Field(default=1.0, ge=0, le=10)
+    """Pages that score lower are left out of a ranking."""
+    source_hint: bool = True
+    """Tell the extractor when a page is one that the question was written from."""
+    source_floor: float = Field(default=6.0, ge=0, le=10)
+    """With `source_hint`, the least that such a page scores."""
+    scores_first: bool = False
+    """Ask every page for its score alone, then only the top pages for evidence."""
+    temperature: float = Field(default=0.7, ge=0)
+    max_evidence_characters: int = Field(default=4000, ge=0)
+    """Stated in the prompt and enforced by the reply's schema. 0 is no limit."""
+    max_tokens: int = Field(default=16384, ge=1)
+    """The most tokens in a reply."""
+    seed: int = 0
+    attempts: int = Field(default=3, ge=1)
+    """How often a page is asked before its unusable replies drop the question."""
+
+    def affects_scores(self) -> dict[str, Any]:
+        """The settings that `score_pages` depends on, for a stage's fingerprint."""
+        return self.model_dump(exclude=None if self.scores_first else {"top_k", "threshold"})
