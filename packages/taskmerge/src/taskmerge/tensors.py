@@ -1,0 +1,122 @@
+"""Tensors in safetensors files, read and written a block at a time."""
+
+import json
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import safetensors
+from numpy.typing import NDArray
+
+from runkit import UserError, one_line
+
+Array = NDArray[Any]
+
+# Values in a block: a few blocks stay in a core's own cache between passes.
+BLOCK = 2**17
+
+# numba has no 16-bit floats, so each travels as the bits in an integer type of its own.
+FLOATS: dict[str, Any] = {"BF16": np.uint16, "F16": np.int16, "F32": np.float32}
+_BUFFER_WIDTHS = {"BOOL": 1, "F64": 8} | {f"{sign}{8 * n}": n for sign in "IU" for n in (1, 2, 4, 8)}
+STORAGE = {dtype: np.dtype(held) for dtype, held in FLOATS.items()} | {
+    dtype: np.dtype(f"V{width}") for dtype, width in _BUFFER_WIDTHS.items()
+}
+TORCH_NAMES = {"BF16": "bfloat16", "F16": "float16", "F32": "float32"}
+
+
+@dataclass(frozen=True)
+class Tensor(ABC):
+    name: str
+    dtype: str
+    shape: tuple[int, ...]
+    file: Path
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def row_size(self) -> int:
+        return math.prod(self.shape[1:])
+
+    @abstractmethod
+    def blocks(self, start: int, stop: int) -> Iterator[Array]:
+        """The flat values from `start` to `stop`. Each block overwrites the one before."""
+
+    def floats(self, start: int = 0, stop: int | None = None) -> Array:
+        stop = self.size if stop is None else stop
+        values = np.empty(stop - start, np.float32)
+        for index, block in enumerate(self.blocks(start, stop)):
+            values[index * BLOCK : (index + 1) * BLOCK] = widened(block)
+        return values
+
+
+@dataclass(frozen=True)
+class StoredTensor(Tensor):
+    offset: int
+
+    def position(self, index: int) -> int:
+        return self.offset + index * STORAGE[self.dtype].itemsize
+
+    def blocks(self, start: int, stop: int) -> Iterator[Array]:
+        buffer = np.empty(min(BLOCK, stop - start), STORAGE[self.dtype])
+        with self.file.open("rb") as file:
+            file.seek(self.position(start))
+            for first in range(start, stop, BLOCK):
+                block = buffer[: stop - first]
+                if file.readinto(block.data) != block.nbytes:
+                    raise UserError(f"{self.file} was cut short during the merge; run it again")
+                yield block
+
+
+def widened(block: Array) -> Array:
+    if block.dtype == FLOATS["BF16"]:
+        return (block.astype(np.uint32) << 16).view(np.float32)
+    return block.view(np.float16).astype(np.float32) if block.dtype == FLOATS["F16"] else block
+
+
+def same_values(first: Tensor, second: Tensor) -> bool:
+    if first == second:
+        return True
+    if (first.dtype, first.shape) != (second.dtype, second.shape):
+        return False
+    pairs = zip(first.blocks(0, first.size), second.blocks(0, second.size), strict=True)
+    return all(one.tobytes() == other.tobytes() for one, other in pairs)
+
+
+def read_header(path: Path) -> list[StoredTensor]:
+    try:
+        with safetensors.safe_open(path, "numpy"):  # checks the header against the file's length
+            pass
+    except safetensors.SafetensorError as error:
+        raise UserError(
+            f"{path} is truncated or damaged ({one_line(error, 120)}); download or copy it again"
+        ) from error
+    with path.open("rb") as file:
+        length = int.from_bytes(file.read(8), "little")
+        header = json.loads(file.read(length))
+    header.pop("__metadata__", None)
+    return [
+        StoredTensor(name, entry["dtype"], tuple(entry["shape"]), path, 8 + length + entry["data_offsets"][0])
+        for name, entry in header.items()
+    ]
+
+
+def write_header(path: Path, layout: Mapping[str, tuple[str, tuple[int, ...]]]) -> list[StoredTensor]:
+    """Start a file of tensors with these dtypes and shapes, and say where each one's values go."""
+    header: dict[str, object] = {"__metadata__": {"format": "pt"}}
+    end = 0
+    # Widest first, so that every tensor is aligned.
+    for name, (dtype, shape) in sorted(layout.items(), key=lambda item: -STORAGE[item[1][0]].itemsize):
+        start, end = end, end + math.prod(shape) * STORAGE[dtype].itemsize
+        header[name] = {"dtype": dtype, "shape": shape, "data_offsets": [start, end]}
+    text = json.dumps(header, separators=(",", ":")).encode()
+    text += b" " * (-len(text) % 8)
+    with path.open("wb") as file:
+        file.write(len(text).to_bytes(8, "little") + text)
+        file.truncate(8 + len(text) + end)
+    return read_header(path)
