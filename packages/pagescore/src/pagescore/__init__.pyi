@@ -1,6 +1,10 @@
+from .corpus import render_all as render_all
 from .documents import Document as Document
 from .extractor import Question as Question
 from .extractor import page_request as page_request
+from .rankings import Ranking as Ranking
+from .rankings import rank_document as rank_document
+from .rankings import write_rankings_page as write_rankings_page
 from .renderer import Renderer as Renderer
 from .scoring import Savings as Savings
 from .scoring import Scores as Scores

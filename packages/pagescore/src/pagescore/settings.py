@@ -1,10 +1,14 @@
 """How pages are scored and ranked."""
 
-from typing import Any
+from typing import Any, Self
 
 from pydantic import Field
 
 import runkit
+from vlmcall import SMALL_MODEL
+
+# The small model fills whatever room it is given.
+_SMALL_MODEL_LIMITS = {"max_evidence_characters": 200, "max_tokens": 256}
 
 
 class Scoring(runkit.Settings):
@@ -26,6 +30,12 @@ class Scoring(runkit.Settings):
     seed: int = 0
     attempts: int = Field(default=3, ge=1)
     """How often a page is asked before its unusable replies drop the question."""
+
+    @classmethod
+    def for_model(cls, name: str, **settings: Any) -> Self:
+        """The defaults that suit this model, under those of `settings` that are not None."""
+        limits = _SMALL_MODEL_LIMITS if name.startswith(SMALL_MODEL) else {}
+        return runkit.validate(cls, runkit.overlay(limits, settings), "scoring")
 
     def affects_scores(self) -> dict[str, Any]:
         """The settings that `score_pages` depends on, for a stage's fingerprint."""

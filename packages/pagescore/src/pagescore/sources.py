@@ -10,6 +10,8 @@ from pathlib import Path
 import runkit
 
 IMAGE_SUFFIXES = frozenset({".bmp", ".jpeg", ".jpg", ".png", ".tif", ".tiff", ".webp"})
+# A renderer's output may lie inside the corpus, and is no new document.
+_RENDERED = re.compile(r"[0-9a-f]{20}-[0-9]+")
 
 
 @dataclass(frozen=True)
@@ -79,7 +81,7 @@ def _walk(folder: Path, visited: set[Path]) -> Iterator[Path]:
     if not pdfs and any(map(_is_image, entries)):
         yield folder
     for entry in entries:
-        if entry.is_dir():
+        if entry.is_dir() and not _RENDERED.fullmatch(entry.name):
             yield from _walk(entry, visited)
 
 

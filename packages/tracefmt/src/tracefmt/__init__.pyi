@@ -1,3 +1,5 @@
+from .checks import Validation as Validation
+from .checks import validate_file as validate_file
 from .examples import FORMAT_VERSION as FORMAT_VERSION
 from .examples import Example as Example
 from .examples import Message as Message
@@ -6,10 +8,12 @@ from .examples import make_example as make_example
 from .examples import read_examples as read_examples
 from .examples import without_thinking as without_thinking
 from .examples import write_examples as write_examples
+from .exports import export as export
 from .markers import COT as COT
 from .markers import escape as escape
 from .markers import escape_tags as escape_tags
 from .markers import page_label as page_label
+from .markers import printable as printable
 from .pictures import load_picture as load_picture
 from .prompts import document_parts as document_parts
 from .prompts import system_prompt as system_prompt
@@ -17,6 +21,11 @@ from .prompts import uses_cot as uses_cot
 from .replies import ParsedReply as ParsedReply
 from .replies import parse_reply as parse_reply
 from .replies import without_answer_tags as without_answer_tags
+from .review import Card as Card
+from .review import Exhibit as Exhibit
+from .review import example_card as example_card
+from .review import write_review as write_review
+from .stats import summarize as summarize
 from .traces import Evidence as Evidence
 from .traces import parse_trace as parse_trace
 from .traces import trace_v1 as trace_v1

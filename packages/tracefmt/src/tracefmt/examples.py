@@ -1,5 +1,6 @@
 """The training-example file: JSONL in the Hugging Face chat convention."""
 
+import itertools
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
@@ -7,7 +8,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, field_validator, model_validator
 
 import runkit
-from tracefmt.markers import ANSWER_CLOSE, ANSWER_OPEN, COT, THINK_CLOSE, THINK_OPEN, escape_tags
+from tracefmt.markers import ANSWER_CLOSE, ANSWER_OPEN, COT, PAGE_LABEL, THINK_CLOSE, THINK_OPEN, escape_tags
 from tracefmt.replies import ParsedReply, parse_reply, without_answer_tags
 
 FORMAT_VERSION = 1
@@ -90,6 +91,15 @@ class Example(_Stored):
         """The last text that the user wrote."""
         texts = [part.text for message in self.messages if message.role == "user" for part in message.content]
         return next(filter(None, reversed(texts)), "")
+
+    @property
+    def pages(self) -> dict[int, str]:
+        """Each image by the number in the label before it, or else by its position."""
+        parts = [part.text for message in self.messages for part in message.content]
+        before = [last or "" for last, text in itertools.pairwise([None, *parts]) if text is None]
+        labels = [PAGE_LABEL.fullmatch(text.strip()) for text in before]
+        numbers = [int(label[1]) if label else place for place, label in enumerate(labels, 1)]
+        return dict(zip(numbers, self.images, strict=True))
 
     @property
     def reply(self) -> ParsedReply:

@@ -24,6 +24,7 @@ RESERVED = re.compile(
 PAGE_LABEL = re.compile(r"^Page (\d{1,9}):", re.MULTILINE)
 _LABEL_LIKE = re.compile(r"^([^\S\n]*Page \d+):", re.MULTILINE)
 _LOOK_ALIKES = str.maketrans("<>[]", "‹›⟦⟧")
+_TERMINAL_CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]")
 
 
 def page_label(number: int) -> str:
@@ -38,3 +39,8 @@ def escape_tags(text: str) -> str:
 def escape(text: str) -> str:
     """Keep text from being a tag, a control token or a `Page N:` line. A second pass changes nothing."""
     return _LABEL_LIKE.sub(r"\1 -", escape_tags(text))
+
+
+def printable(text: str) -> str:
+    """Keep a document's or a model's text from steering the terminal that shows it."""
+    return _TERMINAL_CONTROL.sub(lambda match: ascii(match[0])[1:-1], text)

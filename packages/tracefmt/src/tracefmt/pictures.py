@@ -1,7 +1,5 @@
 """Image files as a person sees them: upright, opaque and in RGB."""
 
-import base64
-import io
 from pathlib import Path
 
 from PIL import Image, ImageOps
@@ -22,9 +20,3 @@ def load_picture(path: Path, max_side: int, frame: int = 0) -> Image.Image:
     image = image.convert("RGB")
     image.thumbnail((max_side, max_side), Image.Resampling.LANCZOS)
     return image
-
-
-def thumbnail_url(path: Path, max_side: int) -> str:
-    jpeg = io.BytesIO()
-    load_picture(path, max_side).save(jpeg, "JPEG", quality=70)
-    return f"data:image/jpeg;base64,{base64.b64encode(jpeg.getvalue()).decode()}"

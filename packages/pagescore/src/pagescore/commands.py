@@ -1,0 +1,155 @@
+"""What the commands do and print."""
+
+import asyncio
+from collections.abc import Coroutine, Sequence
+from contextlib import aclosing
+from pathlib import Path
+from typing import Any
+
+import click
+from platformdirs import user_cache_path
+
+import pagescore
+import runkit
+import tracefmt
+import vlmcall
+from pagescore.documents import FORMAT_VERSION, Document
+from pagescore.renderer import MAX_SIDE
+
+# One tile for SmolVLM. At 1400 px a page is seven, and takes a CPU that many times as long.
+SMALL_MODEL_SIDE = 512
+
+
+def run(command: Coroutine[Any, Any, bool]) -> None:
+    if not asyncio.run(command):
+        raise SystemExit(1)
+
+
+async def render(
+    paths: Sequence[Path], out: Path, max_side: int, max_pages: int | None, as_json: bool, **rendering: Any
+) -> bool:
+    sources = pagescore.find_documents(paths)
+    rows = []
+    async with pagescore.Renderer(out, max_side, **rendering) as renderer:
+        with runkit.progress("Rendering", len(sources), "document") as bar:
+            async with aclosing(pagescore.render_all(renderer, sources, max_pages)) as results:
+                async for source, result in results:
+                    rows.append(_report(source, result, max_side))
+                    bar.update()
+    _update_index(out / "documents.jsonl", rows)
+
+    incomplete = sum(bool(row.get("error") or row.get("failed_pages")) for row in rows)
+    if as_json:
+        runkit.print_json(rows)
+    else:
+        pages = sum(row.get("pages", 0) - len(row.get("failed_pages", ())) for row in rows)
+        click.echo(
+            f"{pages:,} pages ({renderer.pages_drawn:,} newly drawn) are in {out}; see documents.jsonl. "
+            f"Documents: {len(rows) - incomplete:,} complete, {incomplete:,} with failures."
+        )
+    return not incomplete
+
+
+def _report(source: "pagescore.Source", result: Document | runkit.Dropped, max_side: int) -> dict[str, Any]:
+    path = click.format_filename(source.path)
+    row = {"format_version": FORMAT_VERSION, "doc_id": source.doc_id, "path": path, "max_side": max_side}
+    if isinstance(result, runkit.Dropped):
+        runkit.note(tracefmt.printable(f"{source.doc_id}: {result}"))
+        return row | {"error": str(result)}
+    _note_failed_pages(result)
+    return row | {
+        "digest": result.digest,
+        "folder": result.pages[0].parent.name,
+        "pages": len(result.pages),
+        "blank_pages": sorted(result.blank),
+        "failed_pages": result.failed,
+        "warnings": result.warnings,
+    }
+
+
+def _note_failed_pages(document: Document) -> None:
+    for number, why in document.failed.items():
+        runkit.note(tracefmt.printable(f"{document.doc_id}: page {number} {why}"))
+
+
+def _update_index(path: Path, rows: list[dict[str, Any]]) -> None:
+    earlier = [row for _, row in runkit.read_jsonl(path)] if path.exists() else []
+    if not all({"format_version", "path", "max_side"} <= row.keys() for row in earlier):
+        raise runkit.UserError(f"{path} was not written by pagescore; move it, or choose another --out")
+    runkit.write_jsonl(path, {(row["path"], row["max_side"]): row for row in earlier + rows}.values())
+
+
+async def rank(
+    path: Path,
+    questions: Sequence[str],
+    model: str | None,
+    base_url: str | None,
+    max_side: int | None,
+    max_pages: int | None,
+    password: str | None,
+    workers: int | None,
+    page_timeout: float,
+    cache: Path | None,
+    html: Path | None,
+    as_json: bool,
+    max_evidence: int | None,
+    **settings: Any,
+) -> bool:
+    source = pagescore.Source.at(path)
+    if not all(question.strip() for question in questions):
+        raise runkit.UserError("a question is empty")
+    if html and html.exists() and html.samefile(source.path):
+        raise runkit.UserError("--html names the document itself; give another name")
+    spec = runkit.validate(vlmcall.ModelSpec, {"name": model, "base_url": base_url}, "options")
+
+    async with vlmcall.Models(cache and cache / "replies.sqlite") as models:
+        client = await models.client(spec, role="extractor")
+        scoring = pagescore.Scoring.for_model(client.name, max_evidence_characters=max_evidence, **settings)
+        if max_side is None:
+            is_small = client.in_process and client.name == vlmcall.SMALL_MODEL and not vlmcall.has_gpu()
+            max_side = SMALL_MODEL_SIDE if is_small else MAX_SIDE
+        pages = (cache or user_cache_path("tracemill")) / "pages"
+        renderer = pagescore.Renderer(
+            pages, max_side, workers=workers, page_timeout=page_timeout, password=password
+        )
+        async with renderer:
+            try:
+                document = await renderer.render(source, max_pages, keep_failed=True)
+            except runkit.Dropped as error:
+                raise runkit.UserError(f"{path}: {error}") from error
+        _note_failed_pages(document)
+        if not document.drawn:
+            return False
+
+        savings = pagescore.Savings()
+        with runkit.progress("Scoring", len(document.drawn) * len(questions), "page") as bar:
+            rankings = await pagescore.rank_document(
+                client, document, questions, scoring, savings=savings, on_pair=bar.update
+            )
+
+    _print_rankings(rankings, document, as_json)
+    if scoring.scores_first:
+        runkit.note(str(savings))
+    if html:
+        pagescore.write_rankings_page(html, document, rankings, client.name)
+        runkit.note(f"Wrote {html}")
+    return not document.failed and not any(ranking.failure for ranking in rankings)
+
+
+def _print_rankings(rankings: Sequence["pagescore.Ranking"], document: Document, as_json: bool) -> None:
+    if as_json:
+        failed = {"failed_pages": document.failed} if document.failed else {}
+        runkit.print_json([ranking.to_row() | failed for ranking in rankings])
+    for ranking in rankings:
+        question = tracefmt.printable(ranking.question)
+        if ranking.failure:
+            runkit.note(
+                tracefmt.printable(f"Not ranked: {runkit.one_line(question, 60)} ({ranking.failure})")
+            )
+        elif not as_json and not ranking.pages:
+            click.echo(f"{question}\nNo page is relevant.\n")
+        elif not as_json:
+            rows = [
+                (item.page, f"{item.score:g}", tracefmt.printable(item.evidence)) for item in ranking.pages
+            ]
+            runkit.print_table(question, ["page", "score", "evidence"], rows)
