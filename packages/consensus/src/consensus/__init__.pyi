@@ -1,0 +1,14 @@
+from .comparing import compare as compare
+from .comparing import equivalent as equivalent
+from .comparing import why_unreadable as why_unreadable
+from .extraction import final_answer as final_answer
+from .rewards import accuracy_reward as accuracy_reward
+from .rewards import format_reward as format_reward
+from .verdicts import Comparison as Comparison
+from .verdicts import Verdict as Verdict
+from .voting import Ballot as Ballot
+from .voting import Sample as Sample
+from .voting import Vote as Vote
+from .voting import histogram as histogram
+from .voting import sample_and_vote as sample_and_vote
+from .voting import vote as vote

@@ -1,0 +1,154 @@
+"""Unicode, LaTeX and Markdown spellings reduced to one plain notation. Nothing of meaning is dropped."""
+
+import re
+import unicodedata
+
+_SIGNS = {
+    "-": "−–—‐‑‒﹣－➖",
+    "*": "×✕✖·⋅∙•∗⨯",
+    "/": "÷∕⁄",
+    ":": "∶︰꞉",
+    "°": "º˚∘◦ᵒ",
+    "'": "′’‘ʹ´",
+    '"': "″”“ʺ",
+    ", ": "，、",
+    ".": "。",
+    "≤": "⩽≦",
+    "≥": "⩾≧",
+    "≈": "≒≃",
+    "∠": "∡∢⦟",
+    "△": "Δ∆▵",
+    "≅": "≌",
+    "∼": "∽",
+    "⊥": "⟂",
+    "∥": "‖",
+    "√": "✓⎷",
+    "π": "ℼ∏𝜋",
+    "[": "【",
+    "]": "】",
+    "": "\u200b\u200c\u200d\u2060\ufeff\ufe0f`",
+}
+_LOOK_ALIKES = str.maketrans({alike: sign for sign, alikes in _SIGNS.items() for alike in alikes})
+
+_SPELLED = {
+    "": "left right big Big bigg Bigg bigl bigr Bigl Bigr displaystyle textstyle rm bf it",
+    " ": "quad qquad space enspace thinspace",
+    "\\frac": "dfrac tfrac cfrac nicefrac sfrac",
+    "\\binom": "dbinom tbinom",
+    "√": "sqrt surd",
+    "π": "pi uppi",
+    "*": "times cdot ast",
+    "/": "div",
+    ":": "colon",
+    "°": "circ degree deg textdegree",
+    "'": "prime",
+    "±": "pm",
+    "∓": "mp",
+    "≈": "approx simeq",
+    "<": "lt",
+    ">": "gt",
+    "≤": "le leq leqslant",
+    "≥": "ge geq geqslant",
+    "≠": "ne neq",
+    "≅": "cong",
+    "∼": "sim backsim",
+    "∥": "parallel",
+    "⊥": "perp bot",
+    "∠": "angle measuredangle",
+    "△": "triangle Delta bigtriangleup",
+    "⌒": "frown widehat overarc wideparen arc",
+    "∞": "infty",
+    "∪": "cup",
+    "∈": "in",
+    "|": "vert lvert rvert",
+    "∴": "therefore",
+    "...": "dots ldots cdots",
+    **dict(
+        zip(
+            "αβγδθλμρφω",
+            ["alpha", "beta", "gamma", "delta", "theta", "lambda", "mu", "rho", "phi varphi", "omega"],
+            strict=True,
+        )
+    ),
+}
+_COMMANDS = {name: sign for sign, names in _SPELLED.items() for name in names.split()}
+_COMMANDS |= {"{": "⦃", "}": "⦄", "%": "%", "$": "", "!": "", "\\": "\\\\"}
+_COMMANDS |= dict.fromkeys(",;: ", " ") | dict.fromkeys("()[]", " ")
+
+_COMMAND = re.compile(r"\\([A-Za-z]+|.)")
+_WRAPPER = re.compile(
+    r"\\(text(?:rm|bf|it|normal)?|mbox|operatorname|math(?:rm|bf|it)|boldsymbol|boxed|fbox|underline)\s*\{"
+)
+_GROUPED_DIGITS = re.compile(r"(?<=\d)(?:\{,\}|,\\!|\\,|[\u2009\u202f\u00a0])\s?(?=\d{3}(?!\d))")
+_VULGAR = re.compile(r"[¼-¾⅐-⅞]|[⁰¹²³⁴-⁹]+[⁄/][₀-₉]+")
+_ROOT_INDEX = re.compile(r"(?<![\w)}])([²³⁴-⁹])√")
+_SUPERSCRIPT = re.compile(r"[⁺⁻]?[⁰¹²³⁴-⁹ⁿ]+")
+_SUBSCRIPT = re.compile(r"[₀-₉]+")
+_CIRCLED = re.compile(r"[①-⑳]")
+_REWRITES = [
+    (re.compile(pattern), replacement)
+    for pattern, replacement in [
+        (r"^([*_]{1,3})(?=\S)([^*_]+)\1(?=\.?$)", r"\2"),
+        (r"(?<![\w)}])\*\*(?=\S)(.+?)\*\*(?![\d(])", r"\1"),
+        (r"\*\*", "^"),
+        (r"(?:\{\s*\})?\^\s*(?:\{\s*(°|'+|(?<=[\d ]\^\{)o)\s*\}|(°|'|(?<=\d\^)o\b))", r"\1\2"),
+        (r"(?<=\d)o\b", "°"),
+        (r"''", '"'),
+        (r"\\overset\s*\{\s*⌒\s*\}", "⌒"),
+        (r"(?:\\(?:overline|bar)|(⌒))\s*\{([A-Z' ]+)\}", r"\1\2"),
+        (r"<=", "≤"),
+        (r">=", "≥"),
+        (r"(?<=[A-Z])\s*(?://|\|\|)\s*(?=[A-Z])", "∥"),
+        (r"\+/-", "±"),
+        (r"^~|(?<== )~|(?<=is )~", "≈"),
+        (r"(?<=[A-Z])\s*~\s*(?=△)", "∼"),
+        (r"(?<=[\d})π])\s*~\s*(?=[A-Za-z])|(?<=\w) ~", " "),
+        (r"[^\S\n]+", " "),
+        (r"(?<![A-Za-z])[A-Z](?: [A-Z])+(?![A-Za-z])", lambda letters: letters[0].replace(" ", "")),
+    ]
+]
+
+
+def normalise(text: str) -> str:
+    text = _GROUPED_DIGITS.sub("", text)
+    if not text.isascii():
+        text = _plain_unicode(text)
+    if "\\" in text:
+        text = _COMMAND.sub(lambda command: _COMMANDS.get(command[1], command[0]), _unwrap(text))
+    text = text.replace("$", "").replace("`", "").strip()
+    for pattern, replacement in _REWRITES:
+        text = pattern.sub(replacement, text)  # type: ignore[call-overload]
+    return text.strip()
+
+
+def closing_brace(text: str, start: int) -> int | None:
+    """Where the group whose content begins at `start` ends."""
+    depth = 1
+    for brace in re.finditer(r"\\.|[{}]", text[start:]):
+        depth += {"{": 1, "}": -1}.get(brace[0], 0)
+        if depth == 0:
+            return start + brace.start()
+    return None
+
+
+def _unwrap(text: str) -> str:
+    while (wrapper := _WRAPPER.search(text)) and (end := closing_brace(text, wrapper.end())) is not None:
+        before, inside, after = text[: wrapper.start()], text[wrapper.end() : end], text[end + 1 :]
+        # Spaces keep `\pi\text{cm}` and `2\boxed{3}` from fusing into one token.
+        text = f"{before} {inside}{' ' if after[:1].isalnum() else ''}{after}"
+    return text
+
+
+def _plain_unicode(text: str) -> str:
+    # NFKC alone would turn 5² into 52 and 2½ into 21/2.
+    text = _VULGAR.sub(lambda found: "\\frac{" + re.sub("[⁄/]", "}{", _nfkc(found[0])) + "}", text)
+    text = _ROOT_INDEX.sub(lambda found: f"√[{_nfkc(found[1])}]", text)
+    text = _SUPERSCRIPT.sub(lambda found: f"^{{{_nfkc(found[0])}}}", text)
+    text = _SUBSCRIPT.sub(lambda found: f"_{{{_nfkc(found[0])}}}", text)
+    text = _CIRCLED.sub(lambda found: f"#{_nfkc(found[0])}", text)
+    text = text.replace("∛", "√[3]").replace("∜", "√[4]")
+    return _nfkc(text.translate(_LOOK_ALIKES)).translate(_LOOK_ALIKES)
+
+
+def _nfkc(text: str) -> str:
+    return unicodedata.normalize("NFKC", text)

@@ -1,0 +1,150 @@
+"""One value with its unit: reading it, and comparing two of them."""
+
+import re
+from dataclasses import replace
+from fractions import Fraction
+
+from consensus import exact
+from consensus.answers import Quantity
+from consensus.expressions import INVERSES, Tree, divide, negate, parse, variables
+from consensus.units import DEGREE, RADIAN, Unit, find_unit, split_unit
+from consensus.verdicts import Comparison, Undecided, Unreadable, Verdict
+
+_DECIMAL = re.compile(r"[-+]? ?(\d*)\.(\d+) ?([%°]?)")
+_NUMBER = r"\d+(?:\.\d+)?"
+_SEXAGESIMAL = re.compile(
+    rf"(-?) ?(\d+) ?(?:°|度|deg(?:rees?)?) ?(?=\d)(?:({_NUMBER}) ?(?:'|分|min(?:ute)?s?) ?)?"
+    rf"(?:({_NUMBER}) ?(?:\"|秒|sec(?:ond)?s?))?"
+)
+_MEASURE = re.compile(rf"({_NUMBER}) ?([a-z\u4e00-\u9fff]+(?:\^\{{?[23]\}}?)?) ?(?:\+ ?(?=\d))?")
+_RARE_LATEX = re.compile(r"\\(?:binom|lfloor|rfloor|lceil|rceil|sum|prod|(?:begin|end)\{[pb]matrix\})")
+_FEET_AND_INCHES = re.compile(rf"(\d+) ?' ?({_NUMBER}) ?\"")
+
+
+def read_quantity(text: str) -> Quantity:
+    if angle := _SEXAGESIMAL.fullmatch(text):
+        sign, *parts = angle.groups()
+        degrees = sum((Fraction(part or 0) / 60**place for place, part in enumerate(parts)), Fraction(0))
+        return Quantity(-degrees if sign else degrees, DEGREE)
+    if _FEET_AND_INCHES.fullmatch(text):
+        raise Unreadable("it may be feet and inches, or minutes and seconds")
+    if compound := _compound(text):
+        return compound
+    if split := split_unit(text):
+        number, unit = split
+        # A lone letter is a variable in "2 + m" and in "πr²h".
+        is_letter = re.fullmatch(r"[A-Za-z](\^.*)?", text[len(number) :].strip())
+        try:
+            quantity = _number(number)
+        except Unreadable:
+            if not is_letter:
+                raise
+        else:
+            if not (is_letter and variables(quantity.value)):
+                if quantity.unit not in (None, unit):
+                    raise Unreadable("it has two units")
+                return replace(quantity, unit=unit)
+    return _number(text)
+
+
+def _number(text: str) -> Quantity:
+    if _RARE_LATEX.search(text):
+        if re.search(
+            r"[A-Za-z]{2}|[^\w\s\\{}()+\-*/^&.=√π]|[\d.]\s+\d", re.sub(r"\\\w+(\{.matrix\})?", "", text)
+        ):
+            raise Unreadable("it mixes LaTeX with other text")
+        latex = re.sub(r"√\s*([\d.]+)", r"√{\1}", text).replace("√", "\\sqrt").replace("π", "\\pi ")
+        return Quantity(("latex", latex))
+    value, in_degrees = parse(text)
+    step = None
+    if (decimal := _DECIMAL.fullmatch(text)) and len((decimal[1] + decimal[2]).lstrip("0")) >= 2:
+        step = Fraction(1, 10 ** len(decimal[2]) * (100 if decimal[3] == "%" else 1))
+    return Quantity(value, DEGREE if in_degrees else None, step)
+
+
+def _compound(text: str) -> Quantity | None:
+    """`5 ft 3 in` and `2 m + 30 cm`, in the first of their units."""
+    measures = _MEASURE.findall(text)
+    if len(measures) < 2 or _MEASURE.sub("", text):
+        return None
+    first, total = find_unit(measures[0][1]), Fraction(0)
+    for number, name in measures:
+        unit = find_unit(name)
+        if not (first and unit and first.size and unit.size):
+            return None
+        if (unit.dimension, unit.pi_power) != (first.dimension, first.pi_power):
+            return None
+        total += Fraction(number) * unit.size / first.size
+    if "+" in text and all(len(name) == 1 and name.isascii() for _, name in measures):
+        return None  # 2m + 3m is algebra
+    return Quantity(total, first)
+
+
+def compare_quantities(a: Quantity, b: Quantity, rounding: bool) -> Comparison:
+    a, b = _as_radians(a, b), _as_radians(b, a)
+    if a.unit and b.unit and a.unit.dimension != b.unit.dimension:
+        if a.unit.is_ambiguous or b.unit.is_ambiguous:
+            raise Undecided("there is no sure conversion between the units")
+        return Comparison(Verdict.DIFFERENT, "the units measure different things")
+    if same_value(a.value, convert(b, a.unit)):
+        return Comparison(Verdict.EQUAL, "the values are equal")
+    if rounding and (rounds_to(a, b) or rounds_to(b, a)):
+        return Comparison(Verdict.ROUNDED, "one value rounds to the other")
+    return Comparison(Verdict.DIFFERENT, "the values differ")
+
+
+def convert(quantity: Quantity, target: Unit | None) -> Tree:
+    """The number in `target` units; unchanged unless both units have a size."""
+    unit = quantity.unit
+    if not (unit and target and unit.size and target.size) or unit == target:
+        return quantity.value
+    return (
+        "*",
+        quantity.value,
+        unit.size / target.size,
+        ("^", "π", Fraction(unit.pi_power - target.pi_power)),
+    )
+
+
+def same_value(a: Tree, b: Tree) -> bool:
+    if a == b:
+        return True
+    left, right = exact.form(a), exact.form(b)
+    if left is not None and right is not None:
+        return left == right
+    if {a, b} & {"∞", negate("∞")} and (left is not None or right is not None):
+        return False
+    from consensus import sandbox
+
+    return bool(sandbox.ask("same", *sorted((a, b), key=_sort_key)))
+
+
+def _sort_key(tree: Tree) -> str:
+    """An order that does not depend on which answer came first. `repr` refuses very long integers."""
+    if isinstance(tree, tuple):
+        return f"({','.join(map(_sort_key, tree))})"
+    return tree if isinstance(tree, str) else f"{tree.numerator:x}/{tree.denominator:x}"
+
+
+def rounds_to(quantity: Quantity, decimal: Quantity) -> bool:
+    """Halves round away from zero, as in school."""
+    if decimal.step is None:
+        return False
+    tree = divide(convert(quantity, decimal.unit), decimal.step)
+    known = exact.form(tree)
+    steps = None if known is None else exact.approximate(known)
+    if steps is None and not variables(tree):
+        from consensus import sandbox
+
+        steps = sandbox.ask("approximate", tree)
+    if steps is None:
+        return False
+    return int(abs(steps) + Fraction(1, 2)) * (1 if steps > 0 else -1) * decimal.step == decimal.value
+
+
+def _as_radians(quantity: Quantity, other: Quantity) -> Quantity:
+    if quantity.unit or not other.unit or other.unit.dimension != DEGREE.dimension:
+        return quantity
+    is_inverse = isinstance(quantity.value, tuple) and quantity.value[0] in INVERSES
+    is_radians = is_inverse or exact.is_multiple_of_pi(exact.form(quantity.value) or {})
+    return replace(quantity, unit=RADIAN) if is_radians else quantity

@@ -1,0 +1,279 @@
+"""From the text of an answer to its kind and value: all of the text, or `Unreadable`."""
+
+import re
+from contextlib import suppress
+from dataclasses import replace
+from fractions import Fraction
+from functools import lru_cache
+
+from consensus import exact, prose
+from consensus.answers import Answer, Choice, Labelled, Ordered, Quantity, Ratio, Relation, Unordered
+from consensus.expressions import Tree, negate, variables
+from consensus.extraction import stated_answer
+from consensus.matching import match
+from consensus.notation import normalise
+from consensus.quantities import convert, read_quantity, rounds_to
+from consensus.spoken import to_signs
+from consensus.units import DEGREE
+from consensus.verdicts import OverLimit, Undecided, Unreadable
+
+MAX_CHARACTERS = 1000
+MAX_ITEMS = 12
+MAX_BRACKET_DEPTH = 20
+
+_PLAIN = re.compile(r"(-?(?:0|[1-9]\d{0,15}))(°?)", re.ASCII)
+_THOUSANDS = re.compile(r"(?<![\d.])(?<!\d,)[1-9]\d{0,2}(?:,\d{3})+(?!,?\d)")
+_CHOICE = re.compile(r"(?:(?i:option|choice|选项?) ?)?(?:\(([A-Ea-e])\)|([A-Ea-e])\)|([A-E])(?:\.|: |$))(.*)")
+_BRACKET = r"(?P<open>[(\[{⦃])|(?P<close>[)\]}⦄])"
+_OR = re.compile(_BRACKET + r"|,? ?(?:(?<![A-Za-z])(?:or|Or|(?<=[\d°] )OR|and|AND)(?![A-Za-z])|或者?|和|∪)")
+_COMMA = re.compile(_BRACKET + r"|[,;] ?\n*|\n+")
+_SIGN = re.compile(_BRACKET + r"|[=≈<>≤≥≠≅∼∥⊥∈]")
+_COLON = re.compile(_BRACKET + r"|:")
+_APPROXIMATION = re.compile(
+    r"(?:,? or|,| ?\((?:or )?(?=[^()]*\)$)) ?(?:≈|=|about|approx(?:imately|\.)?|约) ?(.+?)\)?$"
+)
+_RESTATED = re.compile(r"(.+) \(or ([^()]+)\)")
+_NAMED_POINT = re.compile(r"([A-Z]'?) ?(\(.+,.+\))")
+
+
+@lru_cache(maxsize=8192)
+def read(text: str) -> Answer:
+    """Read an answer, or the answer that a whole reply states."""
+    if plain := _PLAIN.fullmatch(text):
+        return Quantity(Fraction(int(plain[1])), DEGREE if plain[2] else None)
+    text = stated_answer(text)
+    if len(text) > MAX_CHARACTERS:
+        raise Unreadable(f"it is longer than {MAX_CHARACTERS:,} characters")
+    text = prose.trim(normalise(text))
+    prose.reject_refusal(text)
+    return _answer(text)
+
+
+def _answer(text: str) -> Answer:
+    text = prose.trim(text)
+    if not text:
+        raise Unreadable("it is empty")
+    if choice := _CHOICE.fullmatch(text):
+        letter, rest = choice[1] or choice[2] or choice[3], choice[4].strip()
+        if not rest:
+            return Quantity(letter)
+        if not re.match(r"[+*/^,:]|- |or\b|and\b|\([A-Ea-e]\)", rest):
+            return Choice(letter.lower(), _answer(rest))
+    try:
+        return _several(to_signs(text))
+    except Unreadable:
+        if words := prose.read_words(text, to_signs(text)):
+            return words
+        raise
+
+
+def _split(text: str, separator: re.Pattern[str]) -> tuple[list[str], list[str]]:
+    """The pieces between separators that stand outside all brackets, and those separators."""
+    pieces, separators, depth, start = [], [], 0, 0
+    for found in separator.finditer(text):
+        depth += bool(found["open"]) - bool(found["close"])
+        if depth > MAX_BRACKET_DEPTH:
+            raise Unreadable(f"its brackets are more than {MAX_BRACKET_DEPTH} deep")
+        if depth == 0 and found.lastgroup is None:
+            pieces.append(text[start : found.start()].strip())
+            separators.append(found[0])
+            start = found.end()
+    if len(pieces) >= MAX_ITEMS:
+        raise Unreadable(f"it has more than {MAX_ITEMS} parts")
+    return [*pieces, text[start:].strip()], separators
+
+
+def _several(text: str) -> Answer:
+    # In (100,200) the comma parts two coordinates: nobody brackets one number.
+    if not re.search(r"[(\[]-?\d+(,\d{3})+[)\]]", text):
+        text = _THOUSANDS.sub(lambda number: number[0].replace(",", ""), text)
+    if (found := _APPROXIMATION.search(text)) and re.search(r"[\dπ]", text[: found.start()]):
+        text = f"{text[: found.start()]}≈{found[1]}"
+    elif restated := _RESTATED.fullmatch(text):
+        with suppress(Unreadable):
+            return _chain(list(restated.groups()), ["="])
+        text = " or ".join(restated.groups())
+    alternatives, _ = _split(text, _OR)
+    parts = [part for piece in alternatives for part in _split(piece, _COMMA)[0]]
+    if len(parts) == 1:
+        return _statement(text)
+    if len(parts) > MAX_ITEMS:
+        raise Unreadable(f"it has more than {MAX_ITEMS} parts")
+    if angles := re.fullmatch(r"angles (\d+)", parts[0], re.IGNORECASE):
+        parts = [f"∠{part}" for part in (angles[1], *parts[1:])]
+    items = _share_unit([_answer(part) for part in parts])
+    labels = [item.label for item in items if isinstance(item, Labelled)]
+    if len({re.sub(r"_?\d$", "", label) if label[0] == "x" else label for label in labels}) == 1:
+        # x = 2 or x = 8, and x₁ = 2, x₂ = 8, are the values of one unknown.
+        return _unordered([item.answer if isinstance(item, Labelled) else item for item in items])
+    if " and " in text and any(isinstance(item, Ordered) and "∞" in str(item) for item in items):
+        raise Unreadable("it joins inequalities with 'and'; write them as one, such as 1 < x < 3")
+    return _unordered(items) if len(alternatives) > 1 else Ordered(tuple(items))
+
+
+def _unordered(items: list[Answer]) -> Answer:
+    """ "1/2 or 0.5" is one value said twice."""
+    kept: list[Answer] = []
+    for item in items:
+        for member in item.items if isinstance(item, Unordered) else [item]:
+            if isinstance(member, Labelled) or not any(_restates(member, other) for other in kept):
+                kept.append(member)
+    if len(kept) > MAX_ITEMS:
+        raise Unreadable(f"it has more than {MAX_ITEMS} parts")
+    return kept[0] if len(kept) == 1 else Unordered(tuple(kept))
+
+
+def _restates(a: Answer, b: Answer) -> bool:
+    # A value repeated letter for letter is a second value: "45°, 45° and 90°".
+    return a != b and match(a, b, rounding=False).matches
+
+
+def _share_unit(items: list[Answer]) -> list[Answer]:
+    """In "2 or 8 cm" the unit belongs to both."""
+    last = items[-1]
+    if not isinstance(last, Quantity) or last.unit in (None, DEGREE):
+        return items
+    return [
+        replace(item, unit=last.unit) if isinstance(item, Quantity) and not item.unit else item
+        for item in items
+    ]
+
+
+def _statement(text: str) -> Answer:
+    if "±" in text or "∓" in text:
+        if text.count("±") > 1 or text.count("∓") > 1:
+            raise Unreadable("it has more than one ±")
+        both = [_statement(text.replace("±", a).replace("∓", b)) for a, b in ("+-", "-+")]
+        return _unordered([item.answer if isinstance(item, Labelled) else item for item in both])
+    sides, signs = _split(prose.as_equation(text), _SIGN)
+    if not signs:
+        return _value(sides[0])
+    if not sides[0] and signs[0] in "=≈":
+        sides, signs = sides[1:], signs[1:]
+    if not set(signs) <= set("=≈∈"):
+        return _relation(sides, signs)
+    label = prose.read_label(sides[0]) if signs else None
+    if label is not None:
+        answer = _chain(sides[1:], signs[1:])
+        return Labelled(label, answer) if label else answer
+    return _chain(sides, signs)
+
+
+def _chain(sides: list[str], signs: list[str]) -> Answer:
+    """The value that `a = b ≈ c` states. Its numeric steps must agree, and the exact one counts."""
+    if not signs:
+        return _answer(sides[0]) if re.search("[A-Za-z\u4e00-\u9fff]{2}", sides[0]) else _value(sides[0])
+    values = [_value(side) for side in sides]
+    if _has_variables(values[-1]) or (len(values) == 2 and _has_variables(values[0])):
+        return _relation(sides, signs)
+    steps = [
+        (value, sign) for value, sign in zip(values, ["=", *signs], strict=True) if not _has_variables(value)
+    ]
+    answer = steps[0][0]
+    for value, sign in steps[1:]:
+        if match(answer, value, rounding=False) and sign == "=":
+            answer = (
+                replace(value, unit=value.unit or getattr(answer, "unit", None))
+                if isinstance(value, Quantity)
+                else value
+            )
+        elif not (match(answer, value, rounding=True) or (sign == "≈" and _is_near(answer, value))):
+            raise Unreadable("its steps contradict each other")
+        elif isinstance(answer, Quantity) and isinstance(value, Quantity) and not answer.unit:
+            in_unit = replace(answer, unit=value.unit)
+            answer = in_unit if match(in_unit, value, rounding=True) or _is_near(in_unit, value) else answer
+    return answer
+
+
+def _is_near(value: Answer, rough: Answer) -> bool:
+    if not (
+        isinstance(value, Quantity) and isinstance(rough, Quantity) and isinstance(rough.value, Fraction)
+    ):
+        return False
+    step = rough.step or next(
+        (Fraction(1, 10**places) for places in range(9) if (rough.value * 10**places).denominator == 1), None
+    )
+    try:
+        return rounds_to(value, replace(rough, step=step))
+    except (OverLimit, Undecided):
+        return False
+
+
+def _has_variables(answer: Answer) -> bool:
+    if isinstance(answer, Ratio):
+        return any(map(_has_variables, answer.terms))
+    if isinstance(answer, Ordered):
+        return any(map(_has_variables, answer.items))
+    return isinstance(answer, Quantity) and bool(variables(answer.value))
+
+
+def _relation(sides: list[str], signs: list[str]) -> Answer:
+    values = [_quantity(side) for side in sides]
+    if set(signs) <= set(">≥"):
+        values, signs = values[::-1], [{">": "<", "≥": "≤"}[sign] for sign in reversed(signs)]
+    unknown = [place for place, value in enumerate(values) if variables(value.value)]
+    if set(signs) <= set("<≤") and len(unknown) == 1 and isinstance(values[unknown[0]].value, str):
+        # An inequality in one name is an interval.
+        if unknown[0] == 0:
+            values, signs = [Quantity(negate("∞")), *values], ["<", *signs]
+        elif len(values) == 2:
+            values, signs = [*values, Quantity("∞")], [*signs, "<"]
+        if len(values) == 3 and variables(values[1].value):
+            brackets = ("[" if signs[0] == "≤" else "(") + ("]" if signs[1] == "≤" else ")")
+            return Ordered((values[0], values[2]), brackets)
+    if (
+        len(signs) != 1
+        or not unknown
+        or signs[0] in "≈∈"
+        or any(v.unit not in (None, DEGREE) for v in values)
+    ):
+        raise Unreadable("it is not a value, an interval or one relation")
+    return Relation(signs[0], values[0].value, values[1].value)
+
+
+def _value(text: str) -> Answer:
+    text = prose.trim(text)
+    if point := _NAMED_POINT.fullmatch(text):
+        return Labelled(point[1], _value(point[2]))
+    if text and text[0] in "([{⦃" and text[-1] in ")]}⦄" and _is_one_group(text):
+        parts, _ = _split(text[1:-1], _COMMA)
+        if text[0] in "{⦃" and (len(parts) > 1 or text[0] == "⦃"):
+            return _unordered([_answer(part) for part in parts])
+        if len(parts) > 1:
+            return Ordered(tuple(map(_value, parts)), text[0] + text[-1])
+        if text[0] + text[-1] in ("()", "[]", "{}"):
+            return _answer(parts[0])
+    terms, _ = _split(text, _COLON)
+    return _quantity(text) if len(terms) == 1 else _ratio([_quantity(term) for term in terms])
+
+
+def _is_one_group(text: str) -> bool:
+    depth = 0
+    for sign in text[:-1]:
+        depth += (sign in "([{⦃") - (sign in ")]}⦄")
+        if depth == 0:
+            return False
+    return True
+
+
+def _ratio(terms: list[Quantity]) -> Ratio:
+    if len({term.unit and term.unit.dimension for term in terms}) > 1:
+        raise Unreadable("the terms of its ratio have different kinds of unit")
+    if all(term.value == 0 for term in terms):
+        raise Unreadable("every term of its ratio is zero")
+    unit = terms[0].unit
+    return Ratio(tuple(Quantity(convert(t, unit), step=t.step if t.unit == unit else None) for t in terms))
+
+
+def _quantity(text: str) -> Quantity:
+    quantity = read_quantity(text)
+    with suppress(OverLimit, Undecided):  # it is well formed; a comparison will report the limit
+        _check_defined(quantity.value)
+    return quantity
+
+
+def _check_defined(tree: Tree) -> None:
+    if isinstance(tree, tuple) and exact.form(tree) is None and tree[0] in ("latex", "tan", "cot", "ln"):
+        from consensus import sandbox
+
+        sandbox.ask("check", tree)

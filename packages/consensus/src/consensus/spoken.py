@@ -1,0 +1,102 @@
+"""Numbers and operations written in English or Chinese words, turned into signs."""
+
+import re
+
+_SMALL = (
+    "zero one two three four five six seven eight nine ten eleven twelve thirteen fourteen fifteen "
+    "sixteen seventeen eighteen nineteen"
+)
+_TENS = "twenty thirty forty fifty sixty seventy eighty ninety"
+_PARTS = "third fourth fifth sixth seventh eighth ninth tenth eleventh twelfth"
+_VALUES = {word: value for value, word in enumerate(_SMALL.split())}
+_VALUES |= {word: 10 * tens for tens, word in enumerate(_TENS.split(), 2)}
+_DENOMINATORS = {word: value for value, word in enumerate(_PARTS.split(), 3)}
+_DENOMINATORS |= {"half": 2, "halve": 2, "quarter": 4}
+_SCALES = {"hundred": 2, "thousand": 3, "million": 6, "billion": 9, "万": 4, "亿": 8}
+
+_DIGIT = "|".join(_SMALL.split()[1:10])
+_BELOW_100 = rf"(?:(?:{_TENS.replace(' ', '|')})(?:[- ](?:{_DIGIT}))?|{_SMALL.replace(' ', '|')})\b"
+_BELOW_1000 = rf"(?:(?:{_DIGIT}|a) hundred(?: (?:and )?{_BELOW_100})?|{_BELOW_100})"
+_CARDINAL = rf"\b{_BELOW_1000}(?: thousand(?: (?:and )?{_BELOW_1000})?)?"
+
+_CHINESE_DIGITS = {digit: value for value, digit in enumerate("零一二三四五六七八九")} | {"两": 2}
+_CHINESE_PLACES = {"十": 10, "百": 100, "千": 1000}
+_HAN = "[一二两三四五六七八九]"
+# 三角形 (triangle) and 四边形 (quadrilateral) begin with numerals, and 千米 is a unit.
+_CHINESE = (
+    rf"(?=[零十]|{_HAN})(?:{_HAN}千(?![米克])零?)?(?:{_HAN}百(?:零|(?!{_HAN}(?!十))))?(?:{_HAN}?十)?(?:{_HAN}|^零)?"
+    r"(?![角边棱面等象])"
+)
+
+
+def _english(found: re.Match[str]) -> str:
+    total = 0
+    for word in re.split("[- ]", found[0].lower()):
+        if word == "hundred":
+            total += total % 1000 * 99
+        elif word == "thousand":
+            total *= 1000
+        else:
+            total += 1 if word == "a" else _VALUES.get(word, 0)
+    return str(total)
+
+
+def _chinese(found: re.Match[str]) -> str:
+    total = digit = 0
+    for sign in found[0]:
+        if sign in _CHINESE_PLACES:
+            total, digit = total + (digit or 1) * _CHINESE_PLACES[sign], 0
+        else:
+            digit = _CHINESE_DIGITS[sign]
+    return str(total + digit) if found[0] else ""
+
+
+_REWRITES = [
+    (re.compile(pattern, re.IGNORECASE), replacement)
+    for pattern, replacement in [
+        (_CARDINAL, _english),
+        (_CHINESE, _chinese),
+        (r"(?<=\d) ?(?:point|点) ?(\d(?: \d)*)", lambda found: "." + found[1].replace(" ", "")),
+        (
+            rf"\b(\d+|an?)[- ]({'|'.join(_DENOMINATORS)})s?\b",
+            lambda found: f"{found[1] if found[1].isdigit() else 1}/{_DENOMINATORS[found[2].lower()]}",
+        ),
+        (r"^half$", "1/2"),
+        (r"^(?:a )?right angle$|^直角$", "90°"),
+        (r"百分之([\d.]+)", r"\1%"),
+        (r"(\d+)分之(\d+)(?![\d.]|倍?根号)", r"\2/\1"),
+        (r"(?<=\d)(?: and |又)(?=\d+/\d)", " "),
+        (
+            rf"^(-?[\d.]+) ?({'|'.join(_SCALES)})(?![a-z\d])",
+            lambda found: f"{found[1]}e{_SCALES[found[2].lower()]}",
+        ),
+        (r"(?:the )?(?<![a-z])cube root (?:of )?", "√[3]"),
+        (r"(?:the )?(?<![a-z])(?:square )?root (?:of )?|倍?根号下?", "√"),
+        (r"\b(?:negative|minus)\b|负", "-"),
+        (r"\bplus or -|正-", "±"),
+        (r"\bplus\b", "+"),
+        (r"\btimes\b(?= ?\S)|(?<=\d) x (?=[\d√π])|(?<=\d)x(?=10\^)", "*"),
+        (r"\b(?:over|divided by)\b", "/"),
+        (r"(?<=[\dπ}]) to (?=[\d√π])|(?<=\d)比", ":"),
+        (r" ?per ?cent\b", "%"),
+        (r"(?<=\d) squared\b", "^2"),
+        (r"(?<=\d) cubed\b", "^3"),
+        (r"\binf(?:inity)?\b", "∞"),
+        (r"\b(?:measure of )?angle (?=(?-i:[A-Z]{1,3})\b|\d)", "∠"),
+        (r"\btriangle (?=(?-i:[A-Z]{3})\b)", "△"),
+        (r"\barc (?=(?-i:[A-Z]{2,3})\b)", "⌒"),
+        (r"\b(?:(?:line )?segment|side) (?=(?-i:[A-Z]{2})\b)", ""),
+        (r" (?:is )?parallel to |(?<=[A-Z])平行于?(?=[A-Z])", "∥"),
+        (r" (?:is )?perpendicular to |(?<=[A-Z])垂直于?(?=[A-Z])", "⊥"),
+        (r" (?:is )?congruent to ", "≅"),
+        (r" (?:is )?similar to ", "∼"),
+    ]
+]
+_HAS_WORDS = re.compile(r"[A-Za-z]{3}| to |\d ?x ?[\d√π]|[\u4e00-\u9fff]")
+
+
+def to_signs(text: str) -> str:
+    if _HAS_WORDS.search(text.replace("\\frac", "")):
+        for pattern, replacement in _REWRITES:
+            text = pattern.sub(replacement, text)  # type: ignore[call-overload]
+    return text.strip()
