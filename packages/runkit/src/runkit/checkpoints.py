@@ -1,8 +1,9 @@
 """From a model's hub name or folder to its files and the identity of its weights."""
 
+import functools
 from pathlib import Path
 
-from runkit.errors import UserError, one_line
+from runkit.errors import UserError
 from runkit.fingerprints import path_identity
 
 # Hub repositories also hold ONNX, GGUF and pickled copies of the weights.
@@ -20,19 +21,27 @@ def locate_model(name: str | Path, revision: str | None = None) -> Path:
 
     import huggingface_hub
     from huggingface_hub.errors import GatedRepoError, HfHubHTTPError, HFValidationError
+    from tqdm import tqdm
 
+    download = functools.partial(
+        huggingface_hub.snapshot_download,
+        name,
+        revision=revision,
+        allow_patterns=_WANTED,
+        ignore_patterns=_UNWANTED,
+    )
     try:
-        return Path(
-            huggingface_hub.snapshot_download(
-                name, revision=revision, allow_patterns=_WANTED, ignore_patterns=_UNWANTED
-            )
+        # The hub draws bars even for a model that is already in its cache.
+        is_cached = isinstance(
+            huggingface_hub.try_to_load_from_cache(name, "config.json", revision=revision), str
         )
+        return Path(download(tqdm_class=functools.partial(tqdm, disable=True) if is_cached else None))
     except GatedRepoError as error:
         raise UserError(f"model '{name}' is gated; accept its terms on the hub and set HF_TOKEN") from error
     except (HfHubHTTPError, HFValidationError, FileNotFoundError) as error:
         raise UserError(
             f"model '{name}' is neither a folder here nor available from the Hugging Face hub; "
-            f"check the name, or HF_TOKEN if it is private ({one_line(error, 80)})"
+            "check the name and the network, and HF_TOKEN if the model is private"
         ) from error
 
 

@@ -54,6 +54,6 @@ def template_messages(request: Request, defuse: Callable[[str], str], typed: boo
             {"type": "text", "text": defuse(part)} if isinstance(part, str) else {"type": "image"}
             for part in message.parts
         ]
-        content = parts if typed else "\n".join(part["text"] for part in parts)
+        content = parts if typed else "".join(part["text"] for part in parts)
         messages.append({"role": message.role, "content": content})
     return messages

@@ -36,6 +36,10 @@ class ModelSpec(Settings):
     @classmethod
     def _http_only(cls, value: str | tuple[str, ...] | None) -> str | tuple[str, ...] | None:
         for url in _split(value):
+            if "@" in url:
+                raise ValueError(
+                    "a URL must hold no password, as it is stored; put the key in the environment"
+                )
             if not url.lower().startswith(("http://", "https://")):
                 raise ValueError(f"'{url}' is not a URL such as http://localhost:8000/v1")
         return value

@@ -4,6 +4,7 @@ import contextlib
 import json
 from concurrent.futures import Future, InvalidStateError
 from functools import cached_property
+from typing import Any
 
 import llguidance
 import llguidance.hf
@@ -15,7 +16,7 @@ from vlmcall.local.loading import LoadedModel
 from vlmcall.messages import Reply, Request
 
 # With free white space, a weak model fills its whole budget with it.
-_JSON_STYLE: llguidance.JsonCompileOptions = {
+_JSON_STYLE: Any = {
     "whitespace_flexible": False,
     "item_separator": ", ",
     "key_separator": ": ",

@@ -50,7 +50,9 @@ class Vision:
 
     def model_inputs(self, pictures: list[Picture], input_ids: torch.Tensor) -> dict[str, Any]:
         outputs = [self._encoded(picture) for picture in pictures]
-        joined = type(outputs[0])(pooler_output=[part for output in outputs for part in output.pooler_output])
+        features = [part for output in outputs for part in output.pooler_output]
+        is_stacked = isinstance(outputs[0].pooler_output, torch.Tensor)
+        joined = type(outputs[0])(pooler_output=torch.stack(features) if is_stacked else features)
         if "deepstack_features" in outputs[0]:
             levels = zip(*(output.deepstack_features for output in outputs), strict=True)
             joined.deepstack_features = [[part for parts in level for part in parts] for level in levels]

@@ -6,10 +6,10 @@ import re
 import time
 from pathlib import Path
 from typing import Any
+from urllib.parse import urlsplit
 
 import aiohttp
 import orjson
-from yarl import URL
 
 from runkit import fingerprint, note, one_line, weights_identity
 from vlmcall.errors import ModelError
@@ -23,9 +23,7 @@ CONNECT_SECONDS = 15
 
 class Replica:
     def __init__(self, url: str, spec: ModelSpec) -> None:
-        address = URL(url)
-        self._base = url if address.path.strip("/") else f"{url}/v1"
-        self.url = str(URL(self._base).with_user(None))  # fit for messages: no password
+        self.url = url if urlsplit(url).path else f"{url}/v1"
         self.dialect = Dialect(spec.name or "")
         self.served: list[str] = []
         self.weights: str | None = None
@@ -98,7 +96,7 @@ class Replica:
         if self._session is None:
             key = os.environ.get(self._spec.api_key_env, "").strip()
             headers = {"Content-Type": "application/json"}
-            if key and not URL(self._base).user:
+            if key:
                 headers["Authorization"] = f"Bearer {key}"
             # uvicorn drops idle connections after 5 s, and a request that races it is lost.
             connector = aiohttp.TCPConnector(limit=0, keepalive_timeout=4)
@@ -106,9 +104,7 @@ class Replica:
         timeout = aiohttp.ClientTimeout(total=seconds, sock_connect=CONNECT_SECONDS)
         data = None if body is None else orjson.dumps(body)
         try:
-            async with self._session.request(
-                method, self._base + path, data=data, timeout=timeout
-            ) as response:
+            async with self._session.request(method, self.url + path, data=data, timeout=timeout) as response:
                 received = {name.lower(): value for name, value in response.headers.items()}
                 return response.status, received, await response.read()
         except aiohttp.ClientConnectorError as error:
