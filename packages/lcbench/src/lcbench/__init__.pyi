@@ -1,0 +1,11 @@
+from .benchmark import Benchmark as Benchmark
+from .benchmark import Grade as Grade
+from .benchmark import Prompt as Prompt
+from .benchmark import Question as Question
+from .benchmark import benchmark_names as benchmark_names
+from .results import Incomplete as Incomplete
+from .results import Outcome as Outcome
+from .results import Result as Result
+from .running import evaluate as evaluate
+from .scoring import score as score
+from .settings import Evaluation as Evaluation

@@ -1,0 +1,105 @@
+"""From replies to marks: remove the thinking, ask the judge, apply both rules."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+import runkit
+from lcbench.benchmark import Benchmark, Question
+from lcbench.judging import Judge
+from lcbench.results import Outcome
+from runkit import Dropped, Row, Unfinished, UserError
+from tracefmt import parse_reply
+
+if TYPE_CHECKING:
+    from vlmcall import Client
+
+JUDGE_ATTEMPTS = 3
+Pairs = Sequence[tuple[Question, Outcome]]
+
+
+def pending(question: Question) -> Outcome:
+    return Outcome(
+        question.key, question.text, question.answer, question.task, question.group, question.slices
+    )
+
+
+def read_answer(row: Outcome) -> str:
+    """The reply without its thinking. One that is cut off while it thinks has no answer."""
+    response = row.response or ""
+    parsed = parse_reply(response, reasoning=row.reasoning)
+    row.thinks = bool(parsed.thinking)
+    # Some official rules depend on the white space around a reply.
+    return response if parsed.answer == response.strip() else parsed.answer
+
+
+def awaiting_judge(benchmark: Benchmark, pairs: Pairs) -> Pairs:
+    return [
+        (question, row)
+        for question, row in pairs
+        if not row.problem
+        and row.verdict is None
+        and benchmark.takes_judge(question)
+        and read_answer(row).strip()
+    ]
+
+
+async def judge_all(benchmark: Benchmark, pairs: Pairs, client: Client) -> None:
+    from vlmcall import UnusableReply, gather
+
+    # Unusable replies are stored too, so each run must reach further than the one before it.
+    out = benchmark.settings.out
+    counter = out / ".stages" / "judge-rounds.json" if out else None
+    rounds = runkit.read_json(counter) if counter and counter.exists() else 1
+    judge = Judge(client, benchmark.prompts, JUDGE_ATTEMPTS * rounds)
+    if judge.is_weak:
+        benchmark.notes.append(
+            f"The judge, {client.name}, is too small to read answers reliably: "
+            "this score shows the machinery, not the model."
+        )
+
+    async def judge_one(question: Question, row: Outcome) -> None:
+        try:
+            row.verdict = await benchmark.judge(question, read_answer(row), judge)
+        except (Dropped, Unfinished) as error:
+            row.problem = f"the judge failed: {error}"
+            if counter and isinstance(error, UnusableReply):
+                runkit.write_json(counter, rounds + 1)
+        bar.update()
+
+    waiting = awaiting_judge(benchmark, pairs)
+    with runkit.progress("judge", len(waiting), "reply") as bar:
+        await gather(judge_one(question, row) for question, row in waiting)
+    await client.release()
+
+
+def grade_all(benchmark: Benchmark, pairs: Pairs) -> None:
+    for question, row in pairs:
+        answer = read_answer(row)
+        if not row.problem and row.verdict is None and answer.strip() and benchmark.needs_judge(question):
+            row.problem = "no judge: give --judge, or a 'pred' in each row"
+        if row.problem:
+            continue
+        try:
+            grade = benchmark.grade(question, answer, row.verdict)
+        except (KeyError, TypeError, ValueError) as error:
+            raise UserError(
+                f"the row {row.key} has a gold or a verdict that cannot be used: {error!r}"
+            ) from error
+        row.official, row.strict, row.read_as = grade.official, grade.strict, grade.read_as
+        if row.cut_off and not benchmark.cuts_replies:
+            row.strict = row.strict | {"score": 0.0}
+
+
+def data_protocol(benchmark: Benchmark, questions: Sequence[Question]) -> Row:
+    settings = benchmark.settings
+    limit = settings.limit or benchmark.limit
+    return {
+        "data": runkit.fingerprint([(each.key, each.text, each.answer, each.details) for each in questions])[
+            :16
+        ],
+        "limit": limit,
+        "seed": settings.seed if limit else None,
+        "prompts": benchmark.prompts.describe(),
+    }

@@ -1,0 +1,1 @@
+"""Rules that score one answer. They read no files and call no model."""

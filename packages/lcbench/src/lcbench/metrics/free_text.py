@@ -1,0 +1,46 @@
+"""A whole reply against a reference, by rule alone: for when no judge extracts a short answer."""
+
+import re
+
+from lcbench.metrics.quantities import find_quantities, read_quantity
+from lcbench.metrics.text import abstains, has_words, literal_list, token_f1, words
+from lcbench.metrics.typed_strict import NEGATIONS, strict_score
+
+MAX_PHRASE_WORDS = 5
+
+_ANSWER_CUE = re.compile(r"\banswer(?:\W{0,3}:| is\b:?)", re.IGNORECASE)
+_PAGE_CITATION = re.compile(r"\b(?:pages?|pp?\.)\s?\d+(?:(?:,\s?|\s?[-–]\s?| and )\d+)*", re.IGNORECASE)
+_REFUSAL = re.compile(
+    r"\b(?:not answerable|unanswerable|(?:cannot|can't|could not) be (?:answered|determined|found))\b",
+    re.IGNORECASE,
+)
+
+
+def refuses(text: str) -> bool:
+    return abstains(text) or bool(_REFUSAL.search(text))
+
+
+def free_text_score(question: str, gold: str, reply: str, answer_format: str = "") -> float:
+    """A number must be the reply's last; a phrase must occur in it; sentences are compared by their words."""
+    if refuses(gold) or refuses(reply):
+        return float(refuses(gold) and refuses(reply))
+    reply = _ANSWER_CUE.split(reply)[-1]
+    if strict_score(gold, reply, answer_format) == 1:
+        return 1.0
+    if items := literal_list(gold):
+        return sum(has_words(reply, str(item)) for item in items) / len(items)
+    if wanted := read_quantity(gold):
+        asked = find_quantities(question)
+        stated = find_quantities(reply if "page" in question.lower() else _PAGE_CITATION.sub("", reply))
+        candidates = [quantity for quantity in stated if quantity not in asked] or stated
+        return float(bool(candidates) and wanted.matches(candidates[-1], exact=answer_format != "Float"))
+    gold_words, reply_words = words(gold), words(reply)
+    if gold_words in (["yes"], ["no"]):
+        return float(reply_words[:1] == gold_words)
+    if len(gold_words) <= MAX_PHRASE_WORDS and has_words(reply, gold):
+        return float(not any(has_words(reply, f"{negation} {gold}") for negation in NEGATIONS))
+    # Repeating the question must earn nothing.
+    given = {*words(question), "is", "are", "was", "were", "it", "of", "in", "to", "and"}
+    if set(gold_words) <= given:
+        return token_f1(gold_words, reply_words)
+    return token_f1(*([word for word in side if word not in given] for side in (gold_words, reply_words)))

@@ -1,0 +1,103 @@
+"""The images of each question, prepared once however many questions show them."""
+
+from __future__ import annotations
+
+import asyncio
+import importlib.util
+from collections.abc import Sequence
+from contextlib import AsyncExitStack
+from pathlib import Path
+from typing import TYPE_CHECKING, Self
+
+import PIL.Image
+
+import runkit
+import tracefmt
+from lcbench.benchmark import Question
+from runkit import Dropped, UserError
+from vlmcall import Image
+
+if TYPE_CHECKING:
+    from pagescore import Renderer
+
+SENDABLE = ("JPEG", "PNG", "WEBP")
+
+
+def files_digest(questions: Sequence[Question]) -> str | None:
+    """Identifies the documents and images. Any that is missing is an error, before a model is paid."""
+    documents = list(dict.fromkeys(question.document for question in questions if question.document))
+    images = list(dict.fromkeys(image for question in questions for image in question.images))
+    if missing := [path for path in (*documents, *images) if not path.exists()]:
+        more = f" (nor do {len(missing) - 1} more)" if len(missing) > 1 else ""
+        raise UserError(f"{missing[0]} does not exist{more}; --data must hold the benchmark's documents too")
+    digests = [runkit.file_digest(image) for image in images]
+    if documents:
+        if not importlib.util.find_spec("pagescore"):
+            raise UserError("reading PDFs needs pagescore; install tracemill-lcbench[pdf]")
+        from pagescore import Source
+
+        digests += [Source.at(document).digest() for document in documents]
+    return runkit.fingerprint(digests)[:16] if digests else None
+
+
+class Pages:
+    def __init__(self, folder: Path, max_side: int | None, max_pages: int | None) -> None:
+        self._folder, self._max_side, self._max_pages = folder, max_side, max_pages
+        self._documents: dict[Path, asyncio.Task[tuple[list[Image], int]]] = {}
+        self._images: dict[Path, asyncio.Task[Image]] = {}
+        self._renderer: Renderer | None = None
+        self._cleanup = AsyncExitStack()
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        tasks = [*self._documents.values(), *self._images.values()]
+        for task in tasks:
+            task.cancel()
+        await asyncio.gather(*tasks, return_exceptions=True)
+        await self._cleanup.aclose()
+
+    async def of(self, question: Question) -> tuple[list[Image], int]:
+        """The images to show, and the number of pages that the cap left out."""
+        if document := question.document:
+            if document not in self._documents:
+                self._documents[document] = asyncio.create_task(self._render(document))
+            return await self._documents[document]
+        shown = question.images[: self._max_pages]
+        for path in shown:
+            if path not in self._images:
+                self._images[path] = asyncio.create_task(asyncio.to_thread(self._fit, path))
+        return [await self._images[path] for path in shown], len(question.images) - len(shown)
+
+    async def _render(self, path: Path) -> tuple[list[Image], int]:
+        from pagescore import Renderer
+
+        if self._renderer is None:
+            self._renderer = Renderer(self._folder, self._max_side or 1024)
+            await self._cleanup.enter_async_context(self._renderer)
+        try:
+            document = await self._renderer.render(path, first_pages=self._max_pages)
+        except Dropped as error:
+            raise Dropped(error.reason, f"{path.name}, {error.detail}") from error
+        return [Image(page) for page in document.pages], document.page_count - len(document.pages)
+
+    def _fit(self, path: Path) -> Image:
+        try:
+            with PIL.Image.open(path) as picture:
+                side = min(self._max_side or max(picture.size), max(picture.size))
+                # Servers drop transparency, which turns a diagram's background black.
+                if (
+                    side == max(picture.size)
+                    and picture.format in SENDABLE
+                    and not picture.has_transparency_data
+                ):
+                    return Image(path)
+            fitted = self._folder / "images" / f"{runkit.file_digest(path)[:20]}-{side}.jpg"
+            smaller = None if fitted.exists() else tracefmt.load_picture(path, side)
+        except (OSError, PIL.Image.DecompressionBombError) as error:
+            raise Dropped("unreadable image", f"{path}, {error}") from error
+        if smaller:
+            with runkit.atomic_path(fitted) as partial:
+                smaller.save(partial, "JPEG", quality=95)
+        return Image(fitted)

@@ -1,0 +1,127 @@
+"""Score replies that are already in a file."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import runkit
+from lcbench.benchmark import Question, find_benchmark
+from lcbench.grading import awaiting_judge, data_protocol, grade_all, judge_all, pending
+from lcbench.judging import as_text
+from lcbench.results import RESULT_FILE, ROWS_FILE, Incomplete, Outcome, Result, check_folder, reply_digest
+from lcbench.settings import Evaluation
+from runkit import Row, UserError
+
+if TYPE_CHECKING:
+    from vlmcall import Models
+
+NO_PREDICTION = "no prediction"
+
+
+async def score(name: str, predictions: Path, settings: Evaluation, models: Models | None = None) -> Result:
+    """Rows with a `pred` or a stored verdict need no judge, and so no `models`.
+
+    Questions without a prediction leave the result marked incomplete. Predictions that could not be
+    judged raise `Incomplete`.
+    """
+    benchmark = find_benchmark(name)(settings)
+    if settings.out:
+        check_folder(settings.out, name)
+    questions = benchmark.questions()
+    rows = [pending(question) for question in questions]
+    if strangers := _fill(predictions, questions, rows):
+        benchmark.notes.append(f"Left out: {strangers} predictions for questions that are not in the data.")
+    pairs = list(zip(questions, rows, strict=True))
+
+    model, protocol = _origin(name, predictions, rows)
+    if models and settings.judge and awaiting_judge(benchmark, pairs):
+        judge = await models.client(settings.judge, role="judge")
+        await judge_all(benchmark, pairs, judge)
+        protocol |= {"judge": judge.name, "judge_revision": settings.judge.revision}
+    grade_all(benchmark, pairs)
+
+    protocol |= data_protocol(benchmark, questions) | {"prompts": protocol.get("prompts")}
+    result = Result(name, model, protocol, rows, benchmark.notes)
+    if settings.out:
+        result.save(settings.out)
+    if failed := next((row for row in rows if row.problem not in ("", NO_PREDICTION)), None):
+        raise Incomplete(result, failed.problem)
+    return result
+
+
+def _origin(name: str, predictions: Path, rows: Sequence[Outcome]) -> tuple[str, Row]:
+    """How the replies were made is known only for a run of ours."""
+    beside = predictions.with_name(RESULT_FILE)
+    stored = runkit.read_json(beside) if predictions.name == ROWS_FILE and beside.exists() else {}
+    if isinstance(stored, dict) and stored.get("benchmark") == name:
+        return stored["model"], stored["protocol"]
+    return predictions.stem, {"judge": "the file's own" if any(row.verdict for row in rows) else None}
+
+
+def _fill(path: Path, questions: Sequence[Question], rows: Sequence[Outcome]) -> int:
+    """Give each row its prediction, and count the predictions that match no question."""
+    predictions = list(_read(path))
+    if not predictions:
+        raise UserError(f"{path} holds no predictions")
+    fields = [name for name in questions[0].key if name in predictions[0][1]]
+    wanted = ", ".join(questions[0].key)
+    places: dict[tuple[str, ...], list[int]] = {}
+    for place, question in enumerate(questions):
+        twins = places.setdefault(_key(question.key, fields), [])
+        if not fields or (twins and questions[twins[0]].text != question.text):
+            raise UserError(f"{path} does not say which question each row answers; give the fields {wanted}")
+        twins.append(place)
+        rows[place].problem = NO_PREDICTION
+
+    seen: Counter[tuple[str, ...]] = Counter()
+    for number, prediction in predictions:
+        if missing := [name for name in fields if name not in prediction]:
+            raise UserError(f"{path}, line {number} has no '{missing[0]}'")
+        key = _key(prediction, fields)
+        if twins := places.get(key, []):
+            if seen[key] == len(twins):
+                raise UserError(f"{path}, line {number} repeats the prediction for {' | '.join(key):.200}")
+            # A question that the data holds twice needs only one prediction.
+            first = twins[seen[key]]
+            for place in twins[seen[key] :]:
+                if questions[place].key == questions[first].key:
+                    _take(prediction, rows[place], f"{path}, line {number}")
+            seen[key] += 1
+    if not seen:
+        raise UserError(f"no row of {path} matches a question by {', '.join(fields)}; check --data")
+    if all(row.problem for row in rows):
+        raise UserError(f"no row of {path} has a 'response' or a 'pred'")
+    return len(predictions) - seen.total()
+
+
+def _read(path: Path) -> Iterator[tuple[int, Row]]:
+    # `read_rows` trims and drops blank cells, but an empty reply is a reply.
+    return (
+        runkit.read_jsonl(path) if path.suffix.lower() == ".jsonl" else runkit.read_rows(path, ["response"])
+    )
+
+
+def _key(row: Row, fields: Sequence[str]) -> tuple[str, ...]:
+    return tuple([" ".join(str(row.get(name, "")).split()) for name in fields])
+
+
+def _take(prediction: Row, row: Outcome, place: str) -> None:
+    response, pred = prediction.get("response"), prediction.get("pred")
+    row.response = None if response is None else as_text(response)
+    if pred is not None:
+        row.verdict = {"pred": as_text(pred)}
+    elif "verdict" in prediction:
+        digest = reply_digest(row.response)
+        row.verdict = prediction["verdict"] if prediction.get("verdict_for", digest) == digest else None
+    row.problem = NO_PREDICTION if response is None and row.verdict is None else ""
+    for name, kind in _CARRIED.items():
+        if (value := prediction.get(name)) is not None:
+            if not isinstance(value, kind):
+                raise UserError(f"{place}: '{name}' must be of type {kind.__name__}, not {value!r:.40}")
+            setattr(row, name, value)
+
+
+_CARRIED = {"reasoning": str, "cut_off": bool, "output_tokens": int, "pages_cut": int, "text_cut": bool}

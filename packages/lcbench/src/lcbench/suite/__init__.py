@@ -1,0 +1,1 @@
+"""One module for each benchmark. A new file here is a new benchmark."""
