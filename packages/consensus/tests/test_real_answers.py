@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from consensus import Verdict, compare, equivalent
+from consensus import Verdict, compare, equivalent, final_answer
 
 
 def rows(path):
@@ -26,3 +26,20 @@ def test_every_gold_is_read_and_equals_itself(shared_data, name, count):
     golds = [row["ground_truth"] for row in rows(shared_data / name / f"{name}_test_prompts.jsonl")]
     assert len(golds) == count
     assert [gold for gold in golds if compare(gold, gold).verdict is not Verdict.EQUAL] == []
+
+
+# Each row where the publisher's verdict on a real reply is wrong, counted from 0.
+CUT_OFF = {74, 116, 133, 751}
+ANOTHER_VALUE = {132, 258, 283, 526, 538, 541, 546, 555, 560, 564, 590}
+RIGHT_AFTER_ALL = {128, 161, 173, 185, 306, 348, 361, 531, 534, 556, 702, 741, 745}
+
+
+def test_real_replies_differ_from_the_published_verdict_only_where_it_is_wrong(shared_data):
+    replies = rows(shared_data / "model-outputs/geoqa-qwen2-vl-7b.jsonl")
+    published = {n for n, row in enumerate(replies) if row["published_correct"]}
+    ours = {
+        n
+        for n, row in enumerate(replies)
+        if equivalent(final_answer(row["response"]), row["ground_truth"], rounding=True)
+    }
+    assert (published - ours, ours - published) == (CUT_OFF | ANOTHER_VALUE, RIGHT_AFTER_ALL)

@@ -16,12 +16,12 @@ Powers: TypeAlias = tuple[tuple[str, int], ...]
 Form: TypeAlias = dict[tuple[int, Powers], Fraction]
 """The coefficient of each pair of a square-free radicand and powers of names. Never changed once made."""
 
-MAX_BITS = 100_000
-_MAX_PRODUCTS = 400
+_MAX_BITS = 10_000
+_MAX_EXPONENT = 10**8
+_MAX_PRODUCTS = 100
 _MAX_RADICAND = 10**12
 _RATIONAL: tuple[int, Powers] = (1, ())
 _PI = Fraction("3.141592653589793238462643383279502884197169399375105820974944592")
-_TOO_LARGE = f"a number in it has more than {MAX_BITS:,} bits"
 
 
 @lru_cache(maxsize=4096)
@@ -52,9 +52,11 @@ def is_multiple_of_pi(value: Form) -> bool:
 
 def approximate(value: Form) -> Fraction | None:
     """The value to 30 places or better, and exactly if it is rational."""
+    if (number := rational(value)) is not None:
+        return number
     total = Fraction(0)
     for (radicand, powers), coefficient in value.items():
-        if abs(coefficient) > 10**15 or any(name != "π" or abs(power) > 9 for name, power in powers):
+        if abs(coefficient) > 10**24 or any(name != "π" or abs(power) > 9 for name, power in powers):
             return None
         root = Fraction(isqrt(radicand * 10**120), 10**60) if radicand > 1 else 1
         total += coefficient * root * (_PI ** powers[0][1] if powers else 1)
@@ -79,9 +81,7 @@ def _apply(operator: str, operands: list[Form]) -> Form:
         return _power(operands[0], 1 / last)
     if operator == "abs":
         return _constant(abs(last))
-    if operator == "factorial" and last.denominator == 1 and last >= 0:
-        if last > 5000:
-            raise OverLimit(_TOO_LARGE)
+    if operator == "factorial" and last.denominator == 1 and 0 <= last <= 500:
         return _constant(Fraction(factorial(int(last))))
     raise _NoForm
 
@@ -94,7 +94,7 @@ def _add(left: Form, right: Form) -> Form:
     total = dict(left)
     for key, coefficient in right.items():
         total[key] = total[key] + coefficient if key in total else coefficient
-    return {key: coefficient for key, coefficient in total.items() if coefficient}
+    return _tidy(total)
 
 
 def _multiply(left: Form, right: Form) -> Form:
@@ -109,10 +109,15 @@ def _multiply(left: Form, right: Form) -> Form:
                 merged[name] = merged.get(name, 0) + power
             key = (radicand * other_radicand // shared**2, tuple(sorted(p for p in merged.items() if p[1])))
             product = coefficient * other * shared
-            if product.numerator.bit_length() + product.denominator.bit_length() > MAX_BITS:
-                raise OverLimit(_TOO_LARGE)
             total[key] = total[key] + product if key in total else product
-    return {key: coefficient for key, coefficient in total.items() if coefficient}
+    return _tidy(total)
+
+
+def _tidy(value: Form) -> Form:
+    """Without zero terms. Work on very long numbers belongs under the sandbox's time limit."""
+    if sum(c.numerator.bit_length() + c.denominator.bit_length() for c in value.values()) > _MAX_BITS:
+        raise _NoForm
+    return {key: coefficient for key, coefficient in value.items() if coefficient}
 
 
 def _power(base: Form, exponent: Fraction) -> Form:
@@ -124,12 +129,10 @@ def _power(base: Form, exponent: Fraction) -> Form:
         raise _NoForm
     if exponent < 0:
         base = _inverse(base)
-    if exponent.numerator.bit_length() > 64:
-        raise OverLimit(_TOO_LARGE)
+    if abs(exponent) > _MAX_EXPONENT and rational(base) not in (-1, 0, 1):
+        raise OverLimit(f"an exponent above {_MAX_EXPONENT:,} cannot be worked out in time")
     result = base if exponent else _constant(Fraction(1))
     for bit in bin(abs(exponent.numerator))[3:]:
-        if len(result) > 1 and max(abs(c.numerator) + c.denominator for c in result.values()) > 10**300:
-            raise _NoForm  # long sums of long numbers belong under the time limit
         result = _multiply(result, result)
         if bit == "1":
             result = _multiply(result, base)

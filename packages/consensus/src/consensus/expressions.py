@@ -20,19 +20,20 @@ _FUNCTIONS = "|".join((*TRIGONOMETRY, "a(?:rc)?(?:sin|cos|tan)", "ln", "log", "e
 _TOKEN = re.compile(
     rf"""(?P<space>\s*)(?:
     (?P<repeating>\d*\.\d*\\(?:overline|bar|dot)\s*\{{\s*\d+\s*\}}|\d+\.\(\d+\)
-        |\d*\.\d*?(?P<run>\d{{1,6}}?)(?P=run){{2,}}\.\.\.)
-    |(?P<number>(?:\d+(?:\.\d+)?|\.\d+)(?:[eE][-+]?\d{{1,4}}(?!\d))?)
+        |\d*\.\d{{0,9}}?(?P<run>\d{{1,6}}?)(?P=run){{2,}}\.\.\.)
+    |(?P<number>(?:\d+(?:\.\d+)?|\.\d+)(?:[eE][-+]?\d{{1,3}}(?!\d))?)
     |\\?(?P<function>{_FUNCTIONS})(?![a-z]{{2}})
     |(?P<root>√|(?i:sqrt))
     |(?P<pi>π|(?:pi|Pi|PI)(?![a-z]{{2}}))
-    |(?P<name>(?:m\ ?)?∠\ ?(?:\d+|[A-Z]{{1,3}}|[α-ω])|[△⌒]\ ?[A-Z]{{2,3}}|[A-Z]{{1,2}}(?![A-Za-z]{{2}}|[A-Z])|[α-ω∞])
+    |(?P<name>(?:m\ ?)?∠\ ?(?:\d+|[A-Z]{{1,3}}|[α-ω])|[△⌒]\ ?[A-Z]{{2,3}}
+        |[A-Z]{{1,2}}(?![A-Za-z]{{2}}|[A-Z])|[α-ω∞])
     |(?P<letters>(?:abc|xyz|[a-z]{{1,2}})(?![a-z]))
     |(?P<sign>\\frac|[-+*/^(){{}}\[\]|°%‰!_])
     )""",
     re.VERBOSE,
 )
-_SHORT_WORDS = re.compile(
-    "a[mnst]|b[ey]|do|go|[hmw]e|i[fnst]|no|o[fknr]|so|to|up|[cdkmn]m|ft|yd|mi|kg|ml|hr|sq"
+_SHORT_WORD = re.compile(
+    r"(?<![A-Za-z])(?=.[a-z])(?i:a[mnst]|b[ey]|do|go|[hmw]e|i[fnst]|no|o[fknr]|so|to|up|[cdkm]m|ft|yd|kg|hr)\b"
 )
 _SHORT_FRACTION = re.compile(
     r"\\frac\s*(?:(\d)\s*(\d)(?![\d.])|(\d|π)\s*(?=[{π])|(\{[^{}]*\})\s*(\d)(?![\d.]))"
@@ -85,7 +86,7 @@ def _tokens(text: str) -> Iterator[tuple[str, str, bool]]:
     position, text = 0, text.rstrip()
     while position < len(text):
         token = _TOKEN.match(text, position)
-        if token is None or (token["letters"] and _SHORT_WORDS.fullmatch(token["letters"])):
+        if token is None or _SHORT_WORD.match(text, token.end("space")):
             raise Unreadable(f"'{text[position:].strip()[:20]}' is not known notation")
         kind, position = str(token.lastgroup), token.end()
         if kind == "letters":
@@ -102,7 +103,7 @@ def _repeating(text: str) -> Fraction:
     return (int(whole + fixed or 0) + Fraction(int(run), 10 ** len(run) - 1)) / Fraction(10) ** len(fixed)
 
 
-def _figure_name(text: str) -> str:
+def figure_name(text: str) -> str:
     """Segment AB is segment BA, and angle ABC is angle CBA."""
     mark, letters = re.sub("^m ?(?=∠)| ", "", text), ""
     if named := re.fullmatch("([∠⌒]?)([A-Z]+)", mark):
@@ -204,7 +205,7 @@ class _Parser:
             case "pi":
                 return "π"
             case "name":
-                return _figure_name(text) + (f"_{self.subscript()}" if self.kind == "_" else "")
+                return figure_name(text) + (f"_{self.subscript()}" if self.kind == "_" else "")
             case "(" | "[" | "{" | "|":
                 inner = self.sum()
                 self.take(_CLOSERS.get(kind, "|"))
@@ -252,7 +253,7 @@ class _Parser:
         if in_degrees:
             argument = ("*", argument, "π", Fraction(1, 180))
         elif name in TRIGONOMETRY and isinstance(argument, Fraction) and abs(argument) > 6:
-            raise Unreadable(f"{name} {argument} may be in degrees or in radians")
+            raise Unreadable(f"the angle after {name} may be in degrees or in radians")
         tree = (name, argument) if base is None else divide(("ln", argument), ("ln", base))
         return tree if exponent is None else ("^", tree, exponent)
 

@@ -62,7 +62,7 @@ def _narrow(text: str, is_reply: bool) -> str:
         return text
     closing = text[-_CLOSING_CHARACTERS:]
     if markers := list(_MARKER.finditer(closing)):
-        stated, *later = _sentences(re.sub(r"^\*\*(?=\s)", "", closing[markers[-1].end() :])) or [""]
+        stated, *later = _sentences(re.sub(r"^\*\*(?=\s)|^\s*\}", "", closing[markers[-1].end() :])) or [""]
         if not any(map(_SECOND_THOUGHT.search, later)):
             return _unbold(stated)
         if not any(map(_CONCLUSION.search, later)):
@@ -101,8 +101,19 @@ def _boxed(text: str, boxes: list[re.Match[str]]) -> str:
                 break
             answer = f"{inside}{',' if following[:1] in ',;' and len(following) < 3 else ' or'} {answer}"
         else:
-            continues = re.match(r"[°%π√^/+]|-\s?\d|(?:or|或) ?[-\d√\\]", following) or find_unit(following)
-            answer = f"({inside}){following}" if following[:1] in tuple("π√^/") else inside
-            answer += f" {following}" if continues and answer == inside else ""
+            answer = _with_continuation(inside, following)
         limit = box.start()
     return answer
+
+
+def _with_continuation(inside: str, following: str) -> str:
+    if re.match(r"[π√^/]", following):
+        return f"({inside}){following}"
+    if re.match(r"\+|-\s?\d|(?:or|或) ?[-\d√\\]", following):
+        return f"{inside} {following}"
+    words = following.replace(",", " ,").split()
+    for count in (3, 2, 1):
+        unit = " ".join(words[:count])
+        if unit == "%" or (find_unit(unit) and (unit != "in" or len(words) == 1)):
+            return f"{inside} {unit}"
+    return inside

@@ -1,7 +1,9 @@
 """Whether two answers that have been read are the same. Every rule here is symmetric."""
 
 import itertools
+import re
 from collections.abc import Iterable, Sequence
+from fractions import Fraction
 
 from consensus import exact
 from consensus.answers import Answer, Choice, Labelled, Ordered, Quantity, Ratio, Relation, Unordered, Words
@@ -38,6 +40,9 @@ def match(a: Answer, b: Answer, rounding: bool) -> Comparison:
 def _match(a: Answer, b: Answer, rounding: bool) -> Comparison:
     if (left := _spelling(a)) and (right := _spelling(b)):
         return _words(left, right)
+    for one, other in ((a, b), (b, a)):
+        if isinstance(other, Quantity | Ratio | Words):
+            _rule_out_other_readings(one, other)
     match a, b:
         case Quantity(), Quantity():
             return compare_quantities(a, b, rounding)
@@ -50,9 +55,7 @@ def _match(a: Answer, b: Answer, rounding: bool) -> Comparison:
                 return _words(choice.letter, letter)
             return match(choice.answer, other, rounding)
         case Labelled(), Labelled():
-            if {a.label, b.label} == {"x", "y"}:
-                raise Undecided("one gives x and the other y")
-            return match(a.answer, b.answer, rounding)
+            return _labelled(a, b, rounding)
         case (Labelled(label, Quantity(value)), Relation() as relation) | (
             Relation() as relation,
             Labelled(label, Quantity(value)),
@@ -70,9 +73,26 @@ def _match(a: Answer, b: Answer, rounding: bool) -> Comparison:
             return _relations(a, b)
         case Ordered() | Unordered(), Ordered() | Unordered():
             return _collections(a, b, rounding)
-    if any(len(_spelling(answer)) == 1 and _spelling(answer) in "abcde" for answer in (a, b)):
-        raise Undecided("a choice letter cannot be compared with a value")
     return _different("they are different kinds of answer")
+
+
+def _rule_out_other_readings(answer: Answer, other: Quantity | Ratio | Words) -> None:
+    match answer, other:
+        case Quantity("A" | "B" | "C" | "D" | "E"), Quantity(value) if variables(value):
+            pass
+        case Quantity("A" | "B" | "C" | "D" | "E"), _:
+            raise Undecided("a choice letter cannot be compared with a value")
+        case Relation("="), Quantity():
+            raise Undecided("an equation cannot be compared with a value")
+        case Ordered((Quantity(Fraction() as whole, None), Quantity(Fraction() as part)), ""), Quantity(
+            value
+        ):
+            if (
+                isinstance(value, Fraction)
+                and int(value) == whole
+                and abs(value - whole) * 100 in (part, part * 10)
+            ):
+                raise Undecided("the comma may part two values or be a decimal comma")
 
 
 def _different(reason: str) -> Comparison:
@@ -94,7 +114,10 @@ def _best(parts: Iterable[Comparison]) -> Comparison:
 
 def _spelling(answer: Answer) -> str:
     if isinstance(answer, Quantity) and isinstance(answer.value, str) and answer.unit is None:
-        return answer.value.lower() if answer.value.isascii() else ""
+        name = answer.value
+        if name[0] == "△":
+            return "".join(sorted(name.lower()))
+        return name.lower() if re.fullmatch("∠?[A-Za-z]+", name) else ""
     return answer.text if isinstance(answer, Words) else ""
 
 
@@ -106,6 +129,22 @@ def _words(a: str, b: str) -> Comparison:
     if (left <= right or right <= left) and not (left ^ right) & {"not", "non", "no", "不"}:
         raise Undecided("the words of one are all in the other")
     return _different("the words differ")
+
+
+def _labelled(a: Labelled, b: Labelled, rounding: bool) -> Comparison:
+    values = match(a.answer, b.answer, rounding)
+    if a.label == b.label:
+        return values
+    # AB = 5 names its value, but AB = AC is a statement about both sides.
+    if isinstance(a.answer, Quantity) and isinstance(b.answer, Quantity):
+        first, second = Relation("=", a.label, a.answer.value), Relation("=", b.label, b.answer.value)
+        if variables(first.right) or variables(second.right):
+            if values.matches:
+                raise Undecided("they give one expression for different things")
+            return _relations(first, second)
+    if values.matches and {a.label, b.label} == {"x", "y"}:
+        raise Undecided("one gives x and the other y")
+    return values
 
 
 def _ratios(a: Ratio, b: Ratio, rounding: bool) -> Comparison:

@@ -3,6 +3,7 @@
 import re
 
 from consensus.answers import Words
+from consensus.expressions import figure_name
 from consensus.verdicts import Unreadable
 
 MAX_WORDS = 6
@@ -14,12 +15,13 @@ _REFUSAL = re.compile(
     r"|(?:not possible|impossible|no way|hard) to|no (?:\w+ )?(?:answer|idea)"
     r"|not (?:be )?(?:enough|sufficient|given|provided|specified|determin\w+"
     r"|sure|known|shown|stated|available|applicable|clear|solvable))\b"
-    r"|^(?:n/?a|nan|null|tbd|idk)$|无法|不能确定|不确定|不足|不知道|未知|不能求",
+    r"|^(?:n/?a|nan|none|null|tbd|idk)$|无法|不能确定|不确定|不足|不知道|未知|不能求",
     re.IGNORECASE,
 )
 _LEAD_IN = re.compile(
-    r"(?:(?:therefore|thus|hence|so|finally|either|approximately|approx\.?|about|around|roughly"
-    r"|exactly|equal to|we (?:get|have|find|obtain)(?: that)?|it is|it's)(?:,? |, ?)|(?:∴|所以|因此|故|大约|约(?!等于)),? ?)+",
+    r"(?:(?:therefore|thus|hence|so|finally|either|approximately|approx\.?|about|around|roughly|exactly"
+    r"|equal to|we (?:get|have|find|obtain)(?: that)?|it is|it's)(?:,? |, ?)"
+    r"|(?:∴|所以|因此|故|大约|约(?!等于)),? ?)+",
     re.IGNORECASE,
 )
 _TRAILER = re.compile(
@@ -36,7 +38,10 @@ _NAME = rf"(?:(?:m ?)?[∠△⌒] ?(?:\d+|[α-ω]|(?:[A-Z]'?)+)|(?:m?⌒? ?[A-Z]
 _MEASURED = (
     rf"(?:\\?(?:sin|cos|tan|cot) ?)?(?:{_NAME}|\({_NAME}\)|\|{_NAME}\|)|[SA] ?[△(] ?[A-Z]+\)?|[fgh]\(x\)"
 )
-_LABEL = re.compile(rf"{_MEASURED}|\\frac ?\{{ ?(?:{_MEASURED}) ?\}} ?\{{ ?(?:{_MEASURED}) ?\}}")
+_COORDINATES = r"\(x, ?y(?:, ?z)?\)"
+_LABEL = re.compile(
+    rf"{_MEASURED}|{_COORDINATES}|\\frac ?\{{ ?(?:{_MEASURED}) ?\}} ?\{{ ?(?:{_MEASURED}) ?\}}"
+)
 _FIGURE = re.compile(rf"(?=[∠△⌒A-Z]|m ?∠)(?:{_MEASURED})")
 _DESCRIPTION = re.compile(rf"(?:{_NAME}|[A-Za-z\u4e00-\u9fff⊙' ():/-])++")
 _CHANGES_MEANING = re.compile(
@@ -73,7 +78,7 @@ def as_equation(text: str) -> str:
 def read_label(text: str) -> str | None:
     """The name on the left of an equals sign, "" if it is only a description, or None if it is neither."""
     if _LABEL.fullmatch(text):
-        return re.sub(r"^m(?= ?∠)|[ {}]", "", text)
+        return figure_name(re.sub("[{}]", "", text))
     parts = re.split(r" ?[:/+*-] ?", text)
     if len(parts) > 1 and all(_FIGURE.fullmatch(part) for part in parts):
         return text.replace(" ", "")

@@ -128,7 +128,7 @@ def _sort_key(tree: Tree) -> str:
 
 def rounds_to(quantity: Quantity, decimal: Quantity) -> bool:
     """Halves round away from zero, as in school."""
-    if decimal.step is None:
+    if decimal.step is None or not isinstance(decimal.value, Fraction):
         return False
     tree = divide(convert(quantity, decimal.unit), decimal.step)
     known = exact.form(tree)
@@ -139,6 +139,8 @@ def rounds_to(quantity: Quantity, decimal: Quantity) -> bool:
         steps = sandbox.ask("approximate", tree)
     if steps is None:
         return False
+    if 10**15 < abs(printed := decimal.value / decimal.step) < 10**18:
+        return bool(abs(steps / printed - 1) < 1e-15)  # a float printed in full, whose last digits are noise
     return int(abs(steps) + Fraction(1, 2)) * (1 if steps > 0 else -1) * decimal.step == decimal.value
 
 

@@ -7,12 +7,12 @@ from fractions import Fraction
 from functools import lru_cache
 
 from consensus import exact, prose
-from consensus.answers import Answer, Choice, Labelled, Ordered, Quantity, Ratio, Relation, Unordered
+from consensus.answers import Answer, Choice, Labelled, Ordered, Quantity, Ratio, Relation, Unordered, Words
 from consensus.expressions import Tree, negate, variables
 from consensus.extraction import stated_answer
 from consensus.matching import match
 from consensus.notation import normalise
-from consensus.quantities import convert, read_quantity, rounds_to
+from consensus.quantities import convert, read_quantity
 from consensus.spoken import to_signs
 from consensus.units import DEGREE
 from consensus.verdicts import OverLimit, Undecided, Unreadable
@@ -32,7 +32,7 @@ _COLON = re.compile(_BRACKET + r"|:")
 _APPROXIMATION = re.compile(
     r"(?:,? or|,| ?\((?:or )?(?=[^()]*\)$)) ?(?:≈|=|about|approx(?:imately|\.)?|约) ?(.+?)\)?$"
 )
-_RESTATED = re.compile(r"(.+) \(or ([^()]+)\)")
+_ASIDE = re.compile(r"(.+) \((or )?([^()]+)\)")
 _NAMED_POINT = re.compile(r"([A-Z]'?) ?(\(.+,.+\))")
 
 
@@ -89,11 +89,12 @@ def _several(text: str) -> Answer:
         text = _THOUSANDS.sub(lambda number: number[0].replace(",", ""), text)
     if (found := _APPROXIMATION.search(text)) and re.search(r"[\dπ]", text[: found.start()]):
         text = f"{text[: found.start()]}≈{found[1]}"
-    elif restated := _RESTATED.fullmatch(text):
+    elif (aside := _ASIDE.fullmatch(text)) and aside[1] != aside[3]:
         with suppress(Unreadable):
-            return _chain(list(restated.groups()), ["="])
-        text = " or ".join(restated.groups())
-    alternatives, _ = _split(text, _OR)
+            if not isinstance(restated := _statement(f"{aside[1]}={aside[3]}"), Relation):
+                return restated
+        text = f"{aside[1]} or {aside[3]}" if aside[2] else text
+    alternatives, joiners = _split(text, _OR)
     parts = [part for piece in alternatives for part in _split(piece, _COMMA)[0]]
     if len(parts) == 1:
         return _statement(text)
@@ -102,30 +103,35 @@ def _several(text: str) -> Answer:
     if angles := re.fullmatch(r"angles (\d+)", parts[0], re.IGNORECASE):
         parts = [f"∠{part}" for part in (angles[1], *parts[1:])]
     items = _share_unit([_answer(part) for part in parts])
+    if len({isinstance(item, Words) for item in items}) > 1:
+        raise Unreadable("it lists words among values")
+    is_conjunction = any(re.search("and|AND|和", joiner) for joiner in joiners)
+    if (is_conjunction or not joiners) and re.search("[<>≤≥]", text):
+        raise Unreadable("it joins inequalities; write them as one, such as 1 < x < 3, or with 'or'")
     labels = [item.label for item in items if isinstance(item, Labelled)]
-    if len({re.sub(r"_?\d$", "", label) if label[0] == "x" else label for label in labels}) == 1:
+    unknowns = {re.sub(r"^x_?\d$", "x", label) for label in labels}
+    if len(unknowns) == 1:
         # x = 2 or x = 8, and x₁ = 2, x₂ = 8, are the values of one unknown.
-        return _unordered([item.answer if isinstance(item, Labelled) else item for item in items])
-    if " and " in text and any(isinstance(item, Ordered) and "∞" in str(item) for item in items):
-        raise Unreadable("it joins inequalities with 'and'; write them as one, such as 1 < x < 3")
-    return _unordered(items) if len(alternatives) > 1 else Ordered(tuple(items))
+        return _alternatives([item.answer if isinstance(item, Labelled) else item for item in items])
+    if not joiners:
+        return Ordered(tuple(items))
+    return Unordered(tuple(items)) if is_conjunction or labels else _alternatives(items)
 
 
-def _unordered(items: list[Answer]) -> Answer:
-    """ "1/2 or 0.5" is one value said twice."""
-    kept: list[Answer] = []
-    for item in items:
-        for member in item.items if isinstance(item, Unordered) else [item]:
-            if isinstance(member, Labelled) or not any(_restates(member, other) for other in kept):
-                kept.append(member)
-    if len(kept) > MAX_ITEMS:
+def _alternatives(items: list[Answer]) -> Answer:
+    """Without repeats: "1/2 or 0.5" and "2√3 or 3.46" each say one value twice."""
+    members = [member for item in items for member in (item.items if isinstance(item, Unordered) else [item])]
+    if len(members) > MAX_ITEMS:
         raise Unreadable(f"it has more than {MAX_ITEMS} parts")
+    kept: list[Answer] = []
+    for member in sorted(members, key=lambda one: (_is_decimal(one), not getattr(one, "unit", None))):
+        if not any(match(member, other, rounding=not _is_decimal(other)) for other in kept):
+            kept.append(member)
     return kept[0] if len(kept) == 1 else Unordered(tuple(kept))
 
 
-def _restates(a: Answer, b: Answer) -> bool:
-    # A value repeated letter for letter is a second value: "45°, 45° and 90°".
-    return a != b and match(a, b, rounding=False).matches
+def _is_decimal(answer: Answer) -> bool:
+    return isinstance(answer, Quantity) and answer.step is not None
 
 
 def _share_unit(items: list[Answer]) -> list[Answer]:
@@ -144,7 +150,7 @@ def _statement(text: str) -> Answer:
         if text.count("±") > 1 or text.count("∓") > 1:
             raise Unreadable("it has more than one ±")
         both = [_statement(text.replace("±", a).replace("∓", b)) for a, b in ("+-", "-+")]
-        return _unordered([item.answer if isinstance(item, Labelled) else item for item in both])
+        return _alternatives([item.answer if isinstance(item, Labelled) else item for item in both])
     sides, signs = _split(prose.as_equation(text), _SIGN)
     if not signs:
         return _value(sides[0])
@@ -154,49 +160,38 @@ def _statement(text: str) -> Answer:
         return _relation(sides, signs)
     label = prose.read_label(sides[0]) if signs else None
     if label is not None:
-        answer = _chain(sides[1:], signs[1:])
+        answer = _chain(sides[1:], signs[1:], is_labelled=True)
         return Labelled(label, answer) if label else answer
     return _chain(sides, signs)
 
 
-def _chain(sides: list[str], signs: list[str]) -> Answer:
+def _chain(sides: list[str], signs: list[str], is_labelled: bool = False) -> Answer:
     """The value that `a = b ≈ c` states. Its numeric steps must agree, and the exact one counts."""
     if not signs:
         return _answer(sides[0]) if re.search("[A-Za-z\u4e00-\u9fff]{2}", sides[0]) else _value(sides[0])
     values = [_value(side) for side in sides]
-    if _has_variables(values[-1]) or (len(values) == 2 and _has_variables(values[0])):
+    if _has_variables(values[-1]) or (len(values) == 2 and _has_variables(values[0]) and not is_labelled):
         return _relation(sides, signs)
-    steps = [
-        (value, sign) for value, sign in zip(values, ["=", *signs], strict=True) if not _has_variables(value)
-    ]
+    steps = [step for step in zip(values, ["=", *signs], strict=True) if not _has_variables(step[0])]
     answer = steps[0][0]
     for value, sign in steps[1:]:
-        if match(answer, value, rounding=False) and sign == "=":
-            answer = (
-                replace(value, unit=value.unit or getattr(answer, "unit", None))
-                if isinstance(value, Quantity)
-                else value
-            )
-        elif not (match(answer, value, rounding=True) or (sign == "≈" and _is_near(answer, value))):
+        unit = getattr(value, "unit", None)
+        if match(answer, value, rounding=False):
+            answer = value if unit or not getattr(answer, "unit", None) else answer
+        elif not _is_near(answer, value, sign):
             raise Unreadable("its steps contradict each other")
-        elif isinstance(answer, Quantity) and isinstance(value, Quantity) and not answer.unit:
-            in_unit = replace(answer, unit=value.unit)
-            answer = in_unit if match(in_unit, value, rounding=True) or _is_near(in_unit, value) else answer
+        elif isinstance(answer, Quantity) and not answer.unit:
+            in_unit = replace(answer, unit=unit)
+            answer = in_unit if _is_near(in_unit, value, sign) else answer
     return answer
 
 
-def _is_near(value: Answer, rough: Answer) -> bool:
-    if not (
-        isinstance(value, Quantity) and isinstance(rough, Quantity) and isinstance(rough.value, Fraction)
-    ):
-        return False
-    step = rough.step or next(
-        (Fraction(1, 10**places) for places in range(9) if (rough.value * 10**places).denominator == 1), None
-    )
-    try:
-        return rounds_to(value, replace(rough, step=step))
-    except (OverLimit, Undecided):
-        return False
+def _is_near(value: Answer, rough: Answer, sign: str) -> bool:
+    if sign == "≈" and isinstance(rough, Quantity) and isinstance(rough.value, Fraction) and not rough.step:
+        # The sign vouches that even 17 or 0.3 is a rounded value.
+        steps = (Fraction(1, 10**places) for places in range(9) if 10**places % rough.value.denominator == 0)
+        rough = replace(rough, step=next(steps, None))
+    return match(value, rough, rounding=True).matches
 
 
 def _has_variables(answer: Answer) -> bool:
@@ -238,7 +233,7 @@ def _value(text: str) -> Answer:
     if text and text[0] in "([{⦃" and text[-1] in ")]}⦄" and _is_one_group(text):
         parts, _ = _split(text[1:-1], _COMMA)
         if text[0] in "{⦃" and (len(parts) > 1 or text[0] == "⦃"):
-            return _unordered([_answer(part) for part in parts])
+            return _alternatives([_answer(part) for part in parts])
         if len(parts) > 1:
             return Ordered(tuple(map(_value, parts)), text[0] + text[-1])
         if text[0] + text[-1] in ("()", "[]", "{}"):

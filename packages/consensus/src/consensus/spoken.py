@@ -62,6 +62,10 @@ _REWRITES = [
             lambda found: f"{found[1] if found[1].isdigit() else 1}/{_DENOMINATORS[found[2].lower()]}",
         ),
         (r"^half$", "1/2"),
+        (
+            r"(degrees?|hours?|minutes?|feet|foot|met..s?)(?:,| and|, and) (?=[\d.]+ (?:minute|second|inch|centi))",
+            r"\1 ",
+        ),
         (r"^(?:a )?right angle$|^直角$", "90°"),
         (r"百分之([\d.]+)", r"\1%"),
         (r"(\d+)分之(\d+)(?![\d.]|倍?根号)", r"\2/\1"),

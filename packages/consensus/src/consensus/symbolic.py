@@ -41,7 +41,7 @@ def approximate(tree: Tree) -> Fraction | None:
     if value.is_Matrix or not value.is_number:
         return None
     number = value.evalf(50)
-    return Fraction(str(number)) if number.is_real and 1e-100 < abs(number) < 1e15 else None
+    return Fraction(str(number)) if number.is_real and 1e-100 < abs(number) < 1e24 else None
 
 
 def check(tree: Tree) -> None:

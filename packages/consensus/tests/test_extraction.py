@@ -1,0 +1,59 @@
+import pytest
+
+from consensus import equivalent, final_answer
+
+
+@pytest.mark.parametrize(
+    ("reply", "answer"),
+    [
+        (r"<think>maybe \boxed{140}</think><answer>40</answer>", "40"),
+        ("<think>I will write <answer>7</answer></think>\n<answer> 40 </answer>", "40"),
+        ("opened by the prompt, so 7</think>The answer is 40.", "40"),
+        (r"<answer>7</answer> On reflection: <answer>\boxed{40}</answer>", "40"),
+        ("<answer>AB is 3. Therefore, the answer is 40.</answer>", "40"),
+        (r"First \boxed{40}, no: \boxed{140}", "140"),
+        (r"So $\boxed{\frac{1}{2}}$. Check: 2 + 2 = 4.", "1/2"),
+        (r"It is $\boxed{2}$ or $\boxed{8}$.", "2 or 8"),
+        (r"So $\boxed{50}\%$ is shaded.", "50%"),
+        (r"The side is \(\boxed{5}\) meters long.", "500 cm"),
+        (r"The side is $\boxed{2}\sqrt{3}$.", "2√3"),
+        ("Since angle C = 12, the answer is 24. I hope this helps!", "24"),
+        ("The answer is 40. Wait, they are supplementary. So the answer is 140.", "140"),
+        ("The answer is 40. But they are supplementary. Therefore, angle B = 140°.", "140"),
+        ("AB = 3.\n\n### Final Answer\n\n$$\n2\\sqrt{3}\n$$", "2√3"),
+        ("AB = 3.\n\nTherefore, the length of BC is:\n\\[\nBC = 7.75\n\\]", "7.75"),
+        ("AC is 4 by symmetry. The length of segment DB is 2.5 cm.", "25 mm"),
+        ("We have AB = 6, so the area of triangle ABC is **12**.", "12"),
+        ("The radius is 3. So, the answer is approx. 9.42.", "9.42"),
+        ("由勾股定理得AC=5。所以AB的长为6米。", "6 m"),
+        ("x = 3\ny = 4", "(3, 4)"),
+    ],
+)
+def test_finds_the_final_answer(reply, answer):
+    assert equivalent(final_answer(reply), answer)
+
+
+@pytest.mark.parametrize(
+    "reply",
+    [
+        r"<think>It is \boxed{40}.",
+        "<think>The answer is 40.</think>",
+        "<think>a</think><answer>40",
+        r"So it is \boxed{40",
+        "The answer is 40 or 140.",
+        r"\boxed{140} or \boxed{40}",
+        r"\boxed{40} or 140",
+        "The answer is not 40.",
+        "The answer is 40. No, that is wrong.",
+        "Angle A is 40. We still need angle B",
+        "If angle A is 140, angle B is 40.",
+        "<answer>Angle A is 70. Angle B is 40.</answer>",
+    ],
+)
+def test_never_picks_a_number_out(reply):
+    assert not equivalent(final_answer(reply), "40")
+    assert not equivalent(reply, "40")
+
+
+def test_a_cut_off_reply_has_no_answer():
+    assert final_answer("<answer>40</answer>", cut_off=True) is None
