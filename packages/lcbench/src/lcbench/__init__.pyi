@@ -1,8 +1,17 @@
+from .averages import normalised_averages as normalised_averages
 from .benchmark import Benchmark as Benchmark
 from .benchmark import Grade as Grade
 from .benchmark import Prompt as Prompt
 from .benchmark import Question as Question
 from .benchmark import benchmark_names as benchmark_names
+from .comparison import Comparison as Comparison
+from .comparison import Delta as Delta
+from .comparison import compare as compare
+from .comparison import load_runs as load_runs
+from .report.page import html_report as html_report
+from .report.page import write_report as write_report
+from .report.text import markdown_report as markdown_report
+from .report.text import print_report as print_report
 from .results import Incomplete as Incomplete
 from .results import Outcome as Outcome
 from .results import Result as Result
