@@ -59,11 +59,12 @@ def render(**options: Any) -> None:
 @click.option("--top-k", type=positive, default=24, show_default=True, help="How many pages to keep.")
 @click.option("--threshold", type=float, default=1.0, show_default=True, help="The least score to keep.")
 @click.option("--scores-first", is_flag=True, help="Score all pages, then get evidence for the top only.")
-@click.option("--temperature", type=float, default=0.7, show_default=True)
+@click.option("--temperature", type=float, help="[default: 0.7]")
+@click.option("--quotes/--no-quotes", default=None, help="Evidence is copied from the page's text layer.")
 @click.option("--seed", type=int, default=0, show_default=True)
-@click.option("--max-evidence", type=int, help="In characters; 0 is no limit.  [default: 4000; SmolVLM: 200]")
-@click.option("--max-tokens", type=positive, help="For each reply.  [default: 16384; SmolVLM: 256]")
-@click.option("--max-side", type=int, help="In pixels.  [default: 1400; SmolVLM on this CPU: 512]")
+@click.option("--max-evidence", type=int, help="In characters; 0 is no limit.  [default: 4000]")
+@click.option("--max-tokens", type=positive, help="For each reply.  [default: 16384]")
+@click.option("--max-side", type=int, help="In pixels.  [default: 1400]")
 @rendering_options
 @click.option(
     "--cache",
@@ -77,6 +78,8 @@ def rank(**options: Any) -> None:
 
     Replies are stored, so running it again repeats no model call. The exit status is 1 if a page could not be
     drawn or scored.
+
+    SmolVLM-256M has its own defaults: short quotes as evidence, temperature 0 and, on a CPU, 512 px pages.
     """
     from pagescore import commands
 

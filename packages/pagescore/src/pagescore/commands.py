@@ -56,7 +56,7 @@ def _report(source: "pagescore.Source", result: Document | runkit.Dropped, max_s
     if isinstance(result, runkit.Dropped):
         runkit.note(tracefmt.printable(f"{source.doc_id}: {result}"))
         return row | {"error": str(result)}
-    _note_failed_pages(result)
+    _note_faults(result)
     return row | {
         "digest": result.digest,
         "folder": result.pages[0].parent.name,
@@ -67,9 +67,15 @@ def _report(source: "pagescore.Source", result: Document | runkit.Dropped, max_s
     }
 
 
-def _note_failed_pages(document: Document) -> None:
+def _note_faults(document: Document) -> None:
     for number, why in document.failed.items():
         runkit.note(tracefmt.printable(f"{document.doc_id}: page {number} {why}"))
+    if document.warnings:
+        number, warning = next(iter(document.warnings.items()))
+        more = f" and {len(document.warnings) - 1} more" if len(document.warnings) > 1 else ""
+        runkit.note(
+            tracefmt.printable(f"{document.doc_id}: page {number}{more} may be incomplete ({warning})")
+        )
 
 
 def _update_index(path: Path, rows: list[dict[str, Any]]) -> None:
@@ -104,20 +110,27 @@ async def rank(
 
     async with vlmcall.Models(cache and cache / "replies.sqlite") as models:
         client = await models.client(spec, role="extractor")
-        scoring = pagescore.Scoring.for_model(client.name, max_evidence_characters=max_evidence, **settings)
+        scoring = pagescore.Scoring.for_model(
+            client.name, in_process=client.in_process, max_evidence_characters=max_evidence, **settings
+        )
         if max_side is None:
             is_small = client.in_process and client.name == vlmcall.SMALL_MODEL and not vlmcall.has_gpu()
             max_side = SMALL_MODEL_SIDE if is_small else MAX_SIDE
         pages = (cache or user_cache_path("tracemill")) / "pages"
         renderer = pagescore.Renderer(
-            pages, max_side, workers=workers, page_timeout=page_timeout, password=password
+            pages,
+            max_side,
+            workers=workers,
+            page_timeout=page_timeout,
+            password=password,
+            with_text=scoring.quotes,
         )
         async with renderer:
             try:
                 document = await renderer.render(source, max_pages, keep_failed=True)
             except runkit.Dropped as error:
                 raise runkit.UserError(f"{path}: {error}") from error
-        _note_failed_pages(document)
+        _note_faults(document)
         if not document.drawn:
             return False
 

@@ -23,6 +23,8 @@ class Document:
     """What the PDF engine complained of, on pages that it did draw."""
     failed: Mapping[int, str] = field(default_factory=dict)
     """Why these pages have no file. Empty unless the document was rendered with `keep_failed`."""
+    texts: tuple[str, ...] = field(default=(), repr=False)
+    """Each page's text layer, if the renderer was made `with_text`. A scan's is empty."""
 
     @property
     def drawn(self) -> dict[int, Path]:
@@ -47,12 +49,16 @@ class PageFolder:
     def file(self, number: int) -> Path:
         return self.path / f"{number:04}.jpg"
 
-    def has(self, number: int) -> bool:
-        """The size shows up a file that a power cut or a copy left short."""
+    def has(self, number: int, with_text: bool = False) -> bool:
+        """Whether working on the page again would change nothing."""
+        record = self.records.get(number, {})
+        if "bytes" not in record:
+            return "final" in record  # a crash or a time-out may have been the machine's fault
+        if with_text and "text" not in record:
+            return False
         try:
-            return (
-                number in self.records and self.file(number).stat().st_size == self.records[number]["bytes"]
-            )
+            # A power cut or an interrupted copy can leave a file short.
+            return bool(self.file(number).stat().st_size == record["bytes"])
         except FileNotFoundError:
             return False
 
@@ -61,8 +67,9 @@ class PageFolder:
         index = {"format_version": FORMAT_VERSION, "page_count": self.page_count, "pages": pages}
         runkit.write_jsonl(self._index, [index])
 
-    def document(self, doc_id: str, digest: str, numbers: range, failed: Mapping[int, str]) -> Document:
-        records = {number: self.records[number] for number in numbers if number not in failed}
+    def document(self, doc_id: str, digest: str, numbers: range, with_text: bool) -> Document:
+        failed = {n: self.records[n]["failure"] for n in numbers if "failure" in self.records[n]}
+        records = {n: self.records[n] for n in numbers if n not in failed}
         return Document(
             doc_id,
             digest,
@@ -70,5 +77,6 @@ class PageFolder:
             page_count=self.page_count or 0,
             blank=frozenset(number for number, record in records.items() if record["blank"]),
             warnings={number: record["warning"] for number, record in records.items() if record["warning"]},
-            failed=dict(sorted(failed.items())),
+            failed=failed,
+            texts=tuple(self.records[number].get("text", "") for number in numbers) if with_text else (),
         )

@@ -7,9 +7,11 @@ from typing import Any
 
 import tracefmt
 import vlmcall
+from pagescore.passages import passages
 from pagescore.settings import Scoring
 
 EVIDENCE, SCORE = "evidence", "relevance_score"
+MAX_QUOTE_CHARACTERS = 1000
 
 # A range alone would let a constrained model write digits for ever, and not every server knows `multipleOf`.
 # A grammar made from this list spells 8 but not 8.0, so the prompt writes whole numbers too.
@@ -22,6 +24,7 @@ _EVIDENCE_RULE = (
     "leave the answer to someone else, and mention no page number. If nothing here helps, say in one "
     "sentence what the page is about."
 )
+_QUOTE_RULE = f'"{EVIDENCE}": the sentences on this page that help most, copied word for word.'
 _SCORE_RULE = (
     f'"{SCORE}": a number from 0 to 10. Give 0 if the page is of no use for the question, about 3 for '
     "background, about 6 for part of the answer, and 10 if it settles the question."
@@ -48,32 +51,42 @@ def is_hinted(question: Question, page: int, scoring: Scoring) -> bool:
     return scoring.source_hint and page in question.source_pages
 
 
+def quotable(text: str, scoring: Scoring) -> tuple[str, ...]:
+    """The passages that a page's evidence must be one of, or none if it is free."""
+    limit = min(scoring.max_evidence_characters or MAX_QUOTE_CHARACTERS, MAX_QUOTE_CHARACTERS)
+    return passages(text, limit) if scoring.quotes else ()
+
+
 def page_request(
-    image: vlmcall.Image, page: int, question: Question, scoring: Scoring, ask: Ask = Ask.BOTH
+    image: vlmcall.Image, page: int, question: Question, scoring: Scoring, ask: Ask = Ask.BOTH, text: str = ""
 ) -> vlmcall.Request:
     """The image, then the instructions, then the question: all of a page's requests share a prefix."""
-    limit = scoring.max_evidence_characters
-    rules = {
-        EVIDENCE: _EVIDENCE_RULE.format(limit=f", in at most {limit} characters" if limit else ""),
-        SCORE: _SCORE_RULE,
-    }
-    lines = [_OPENING, "Reply with one JSON object and nothing else. Its keys:"]
-    lines += [rules[key] for key in ask.value]
-    lines += ["", f"Question: {tracefmt.escape(question.text)}"]
+    quotes = quotable(text, scoring)
+    prompt = scoring.prompt or _prompt(ask, scoring.max_evidence_characters, bool(quotes))
+    prompt = prompt.replace("{question}", tracefmt.escape(question.text))
     if is_hinted(question, page, scoring):
         bounds = f" Score it from {scoring.source_floor:g} to 10." if SCORE in ask.value else ""
-        lines.append(_SOURCE_HINT + bounds)
+        prompt += f"\n{_SOURCE_HINT}{bounds}"
 
     # One seed for all requests would give every page the same luck.
     seed = zlib.crc32(f"{scoring.seed} {page} {question.text}".encode(errors="replace")) >> 2
     sampling = vlmcall.Sampling(temperature=scoring.temperature, max_tokens=scoring.max_tokens, seed=seed)
-    return vlmcall.Request((vlmcall.user(image, "\n".join(lines)),), sampling, schema=_schema(ask, limit))
+    return vlmcall.Request((vlmcall.user(image, prompt),), sampling, schema=_schema(ask, scoring, quotes))
 
 
-def _schema(ask: Ask, limit: int) -> dict[str, Any]:
+def _prompt(ask: Ask, limit: int, quoting: bool) -> str:
+    free = _EVIDENCE_RULE.format(limit=f", in at most {limit} characters" if limit else "")
+    rules = {EVIDENCE: _QUOTE_RULE if quoting else free, SCORE: _SCORE_RULE}
+    lines = [_OPENING, "Reply with one JSON object and nothing else. Its keys:"]
+    return "\n".join([*lines, *(rules[key] for key in ask.value), "", "Question: {question}"])
+
+
+def _schema(ask: Ask, scoring: Scoring, quotes: tuple[str, ...]) -> dict[str, Any]:
+    limit = scoring.max_evidence_characters
+    bounds = {"minLength": 1, "maxLength": limit} if limit else {}
     properties = {
-        EVIDENCE: {"type": "string"} | ({"minLength": 1, "maxLength": limit} if limit else {}),
-        SCORE: {"type": "number", "enum": _SCORES},
+        EVIDENCE: {"type": "string", **({"enum": list(quotes)} if quotes else bounds)},
+        SCORE: {"type": "number", "enum": _SCORES[::10] if scoring.whole_scores else _SCORES},
     }
     return {
         "type": "object",

@@ -2,6 +2,7 @@
 
 import json
 import re
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import runkit
@@ -12,8 +13,8 @@ from pagescore.extractor import EVIDENCE, SCORE, Ask
 # Models write LaTeX in JSON without doubling its backslashes: `\frac` would decode to a form feed and "rac".
 _LATEX = (
     r"[bfr][a-z]"
-    r"|(?:text[a-z]*|times|theta|tanh?|tau|to|top|triangle[a-z]*|tilde|tfrac|therefore|tag|tt)(?![a-zA-Z])"
-    r"(?! [a-z]{2})"
+    r"|t(?:ext[a-z]*|imes|heta|anh?|au|riangle[a-z]*|ilde|frac|herefore)(?![a-zA-Z])"
+    r"|to(?:p)?(?![a-zA-Z]| [a-z]{2})"
     r"|n(?:eq|abla|otin|mid|leq|geq|ewline|onumber|parallel)(?![a-zA-Z])"
     r"|n(?:u|e|i|ot|eg)(?=[_^${}=(\\]| [\\=0-9])"
 )
@@ -29,8 +30,10 @@ class Finding(NamedTuple):
     reply: vlmcall.Reply
 
 
-def read_finding(reply: vlmcall.Reply, ask: Ask, *, limit: int = 0, floor: float = 0) -> Finding:
-    """`limit` is the schema's bound on the evidence, and `floor` the least score that this page gets."""
+def read_finding(
+    reply: vlmcall.Reply, ask: Ask, *, limit: int = 0, quotes: Sequence[str] = (), floor: float = 0
+) -> Finding:
+    """`limit` and `quotes` are the schema's bounds on the evidence; `floor` is this page's least score."""
     parsed = tracefmt.parse_reply(reply.text, reasoning=reply.reasoning, cut_off=reply.cut_off)
     # Evidence may quote a `</think>`, which is no end of thinking.
     is_bare = reply.text.lstrip().startswith(("{", "```")) and not reply.cut_off
@@ -42,7 +45,9 @@ def read_finding(reply: vlmcall.Reply, ask: Ask, *, limit: int = 0, floor: float
             raise ValueError(f"the reply has no '{key}'")
 
     score = max(floor, _score(fields[SCORE])) if SCORE in ask.value else 0
-    evidence = _evidence(fields[EVIDENCE], limit) if EVIDENCE in ask.value else ""
+    evidence = _evidence(fields[EVIDENCE], 0 if quotes else limit) if EVIDENCE in ask.value else ""
+    if quotes and evidence and evidence not in quotes:
+        raise ValueError("the evidence is none of the page's passages, so the server ignores the schema")
     if not evidence and (ask is Ask.EVIDENCE_ONLY or (ask is Ask.BOTH and score)):
         raise ValueError("the reply gives no evidence for a relevant page")
     return Finding(evidence, score, reply)

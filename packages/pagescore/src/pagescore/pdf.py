@@ -1,6 +1,8 @@
 """PDF pages as pixels. The only module that imports PyMuPDF, and only worker processes import it."""
 
 import mmap
+import re
+from contextlib import suppress
 from pathlib import Path
 
 import pymupdf
@@ -10,6 +12,7 @@ from runkit import Dropped, one_line
 
 # What MuPDF complains of is kept with the page instead.
 pymupdf.TOOLS.mupdf_display_errors(False)
+_COLOUR_PROFILE = re.compile(r"ICC|lcms|cmsOpenProfile|^\.\.\. repeated")
 
 
 class Pdf:
@@ -30,6 +33,9 @@ class Pdf:
             raise Dropped("damaged file", one_line(error.__cause__ or error)) from error
         if not self.page_count:
             raise Dropped("damaged file" if self._document.is_repaired else "empty file", "it has no pages")
+        # Faults of the whole page tree show at the first load, and must not be laid on some page.
+        with suppress(RuntimeError, ValueError, pymupdf.mupdf.FzErrorBase):
+            self._document.load_page(0)
 
     def draw(self, number: int, max_side: int) -> tuple[Image.Image, str]:
         """The visible part of the page, upright and on white, and what MuPDF had to say about it."""
@@ -38,4 +44,12 @@ class Pdf:
         scale = max_side / max(page.rect.width, page.rect.height)
         pixmap = page.get_pixmap(matrix=pymupdf.Matrix(scale, scale), colorspace=pymupdf.csRGB, alpha=False)
         image = Image.frombytes("RGB", (pixmap.width, pixmap.height), pixmap.samples_mv)
-        return image, pymupdf.TOOLS.mupdf_warnings()
+        # A broken colour profile is common, and loses nothing.
+        lines = pymupdf.TOOLS.mupdf_warnings().splitlines()
+        return image, "; ".join(line for line in lines if not _COLOUR_PROFILE.search(line))
+
+    def text(self, number: int) -> str:
+        """The text layer, with a blank line between blocks. The file's own order follows columns best."""
+        blocks = self._document[number - 1].get_text("blocks", flags=pymupdf.TEXT_MEDIABOX_CLIP)
+        text = "\n\n".join(filter(None, (block[4].strip() for block in blocks)))
+        return text.encode(errors="replace").decode()  # a broken font can map to half a surrogate pair

@@ -34,7 +34,9 @@ class Worker:
     async def send(self, job: Mapping[str, Any]) -> None:
         if self._process is None or self._process.returncode is not None:
             pipe = asyncio.subprocess.PIPE
-            self._process = await asyncio.create_subprocess_exec(*WORKER_COMMAND, stdin=pipe, stdout=pipe)
+            self._process = await asyncio.create_subprocess_exec(
+                *WORKER_COMMAND, stdin=pipe, stdout=pipe, limit=2**22
+            )
             self._allowance = START_SECONDS
         assert self._process.stdin
         timeout = self._timeout + self._allowance
@@ -55,6 +57,8 @@ class Worker:
         answer: dict[str, Any] = json.loads(line)
         if "dropped" in answer:
             raise runkit.Dropped(*answer["dropped"])
+        if "broken" in answer:
+            raise runkit.UserError(f"the renderer cannot start ({answer['broken']}); install pagescore again")
         if "os_error" in answer:
             raise OSError(*answer["os_error"])
         return answer

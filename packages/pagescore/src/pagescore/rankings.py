@@ -35,12 +35,20 @@ async def rank_document(
     on_pair: Callable[[], object] = lambda: None,
 ) -> list[Ranking]:
     """Score the pages that were drawn, and rank them for each question."""
-    scoring = scoring or Scoring.for_model(client.name)
+    if scoring is None:
+        scoring = Scoring.for_model(client.name, in_process=client.in_process and bool(document.texts))
     pages = document.drawn
     images = [vlmcall.Image(path) for path in pages.values()]
     asked = [Question(text) for text in questions]
     results = await score_pages(
-        client, images, asked, scoring, numbers=list(pages), savings=savings, on_pair=on_pair
+        client,
+        images,
+        asked,
+        scoring,
+        numbers=list(pages),
+        texts=document.texts,
+        savings=savings,
+        on_pair=on_pair,
     )
     return [
         Ranking(text, rank(result, scoring)) if isinstance(result, list) else Ranking(text, [], result)

@@ -33,11 +33,13 @@ class Renderer:
         workers: int | None = None,
         page_timeout: float = PAGE_TIMEOUT,
         password: str | None = None,
+        with_text: bool = False,
     ) -> None:
         if not SIDE_RANGE[0] <= max_side <= SIDE_RANGE[1]:
             raise runkit.UserError(f"max_side must be {SIDE_RANGE[0]} to {SIDE_RANGE[1]}, not {max_side}")
         self.out_dir = Path(out_dir)
         self.max_side = max_side
+        self.with_text = with_text
         self.pages_drawn = 0
         self._password = password
         self._pool = Pool(workers, page_timeout)
@@ -79,6 +81,7 @@ class Renderer:
             "images": None if images is None else [str(image) for image in images],
             "password": self._password,
             "max_side": self.max_side,
+            "with_text": self.with_text,
         }
 
         # A copy of the document waits here, and then finds its pages drawn.
@@ -88,13 +91,14 @@ class Renderer:
             if count > (limit := max_pages or PAGE_LIMIT):
                 raise runkit.Dropped("too many pages", f"it has {count}, and the limit is {limit}")
             numbers = range(1, min(count, first_pages or count) + 1)
-            missing = [number for number in numbers if not folder.has(number)]
-            failed = await self._draw(job, folder, missing, on_page) if missing else {}
+            if missing := [number for number in numbers if not folder.has(number, self.with_text)]:
+                await self._draw(job, folder, missing, on_page)
 
-        if failed and not keep_failed:
+        document = folder.document(source.doc_id, digest, numbers, self.with_text)
+        if (failed := document.failed) and not keep_failed:
             more = f" (and {len(failed) - 1} more pages)" if len(failed) > 1 else ""
             raise runkit.Dropped("a page failed", f"page {min(failed)} {failed[min(failed)]}{more}")
-        return folder.document(source.doc_id, digest, numbers, failed)
+        return document
 
     async def _count_pages(self, job: dict[str, Any]) -> int:
         async with self._pool.worker() as worker:
@@ -106,13 +110,15 @@ class Renderer:
 
     async def _draw(
         self, job: dict[str, Any], folder: PageFolder, numbers: Sequence[int], on_page: Callable[[], object]
-    ) -> dict[int, str]:
-        failed: dict[int, str] = {}
+    ) -> None:
+        # These are drawn, and lack only their text.
+        stored = {number: folder.records[number] for number in numbers if folder.has(number)}
 
         async def draw_some(pending: deque[int]) -> None:
             while pending:
                 async with self._pool.worker() as worker:
-                    await worker.send(job | {"pages": [(n, str(folder.file(n).absolute())) for n in pending]})
+                    pages = [(n, str(folder.file(n).absolute()), stored.get(n)) for n in pending]
+                    await worker.send(job | {"pages": pages})
                     try:
                         while pending:
                             answer = await worker.receive()
@@ -121,11 +127,8 @@ class Renderer:
                         record(pending.popleft(), {"failure": str(error)})
 
         def record(number: int, answer: dict[str, Any]) -> None:
-            if "failure" in answer:
-                failed[number] = answer["failure"]
-            else:
-                folder.records[number] = answer
-                self.pages_drawn += 1
+            folder.records[number] = answer
+            self.pages_drawn += "bytes" in answer and number not in stored
             on_page()
 
         size = min(PAGES_PER_JOB, -(-len(numbers) // self.workers))
@@ -137,4 +140,3 @@ class Renderer:
         for outcome in outcomes:
             if outcome:
                 raise outcome
-        return failed

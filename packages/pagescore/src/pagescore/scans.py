@@ -21,6 +21,9 @@ class Scans:
         file, frame = self._pages[number - 1]
         return tracefmt.load_picture(file, max_side, frame), ""
 
+    def text(self, number: int) -> str:
+        return ""
+
 
 def _frame_count(file: Path) -> int:
     """A scanner's TIFF holds many pages. An unreadable file is one page, which fails when it is drawn."""

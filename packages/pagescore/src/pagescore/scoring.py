@@ -7,7 +7,7 @@ from functools import partial
 
 import runkit
 import vlmcall
-from pagescore.extractor import Ask, Question, is_hinted, page_request
+from pagescore.extractor import Ask, Question, is_hinted, page_request, quotable
 from pagescore.findings import Finding, read_finding
 from pagescore.settings import Scoring
 from tracefmt import Evidence
@@ -52,6 +52,7 @@ async def score_pages(
     scoring: Scoring,
     *,
     numbers: Sequence[int] | None = None,
+    texts: Sequence[str] = (),
     savings: Savings | None = None,
     on_pair: Callable[[], object] = lambda: None,
 ) -> list[Scores]:
@@ -59,9 +60,12 @@ async def score_pages(
 
     `numbers` are the images' page numbers, if not 1, 2, 3 and so on. `on_pair` is called as each pair of page
     and question is scored. With `scores_first`, only the pages that `rank` keeps have evidence text.
+    `quotes` needs `texts`, the whole of `Document.texts`.
     """
     pages = dict(zip(range(1, len(images) + 1) if numbers is None else numbers, images, strict=True))
-    survey = _Survey(client, pages, questions, scoring)
+    if scoring.quotes and len(texts) < max(pages, default=0):
+        raise ValueError("quotes need each page's text: render `with_text`, and pass `texts=document.texts`")
+    survey = _Survey(client, pages, texts, questions, scoring)
     ask = Ask.SCORE_ONLY if scoring.scores_first else Ask.BOTH
     found = await survey.run(ask, dict.fromkeys(pages, range(len(questions))), on_pair)
     scores = {
@@ -101,10 +105,12 @@ class _Survey:
         self,
         client: vlmcall.Client,
         pages: Mapping[int, vlmcall.Image],
+        texts: Sequence[str],
         questions: Sequence[Question],
         scoring: Scoring,
     ) -> None:
         self.client, self.pages, self.questions, self.scoring = client, pages, questions, scoring
+        self.texts = texts
         self.failures: dict[int, dict[int, Failure]] = {}
         self._dropped: set[int] = set()
 
@@ -133,8 +139,10 @@ class _Survey:
     async def _find(self, ask: Ask, page: int, index: int) -> Finding | None:
         question, scoring = self.questions[index], self.scoring
         floor = scoring.source_floor if is_hinted(question, page, scoring) else 0
-        read = partial(read_finding, ask=ask, limit=scoring.max_evidence_characters, floor=floor)
-        request = page_request(self.pages[page], page, question, scoring, ask)
+        text = self.texts[page - 1] if scoring.quotes else ""
+        limit, quotes = scoring.max_evidence_characters, quotable(text, scoring)
+        read = partial(read_finding, ask=ask, limit=limit, quotes=quotes, floor=floor)
+        request = page_request(self.pages[page], page, question, scoring, ask, text)
         try:
             return await self.client.parsed(request, read, attempts=scoring.attempts)
         except runkit.Dropped as error:

@@ -2,13 +2,23 @@
 
 from typing import Any, Self
 
-from pydantic import Field
+from pydantic import Field, field_validator
 
 import runkit
 from vlmcall import SMALL_MODEL
 
 # The small model fills whatever room it is given.
-_SMALL_MODEL_LIMITS = {"max_evidence_characters": 200, "max_tokens": 256}
+_SMALL_MODEL_LIMITS: dict[str, Any] = {"max_evidence_characters": 200, "max_tokens": 256}
+# Left to write freely, it invents evidence and ignores long instructions. Only our own engine is sure to
+# enforce the schema that makes it quote.
+_SMALL_MODEL_IN_PROCESS: dict[str, Any] = {
+    "quotes": True,
+    "whole_scores": True,
+    "temperature": 0,
+    "max_tokens": 640,  # a quoted character can take three tokens
+    "prompt": "Question: {question}\nCopy the text on this page that helps answer the question, "
+    "then rate its relevance from 0 to 10. Reply in JSON.",
+}
 
 
 class Scoring(runkit.Settings):
@@ -22,6 +32,12 @@ class Scoring(runkit.Settings):
     """With `source_hint`, the least that such a page scores."""
     scores_first: bool = False
     """Ask every page for its score alone, then only the top pages for evidence."""
+    quotes: bool = False
+    """On a page with a text layer, allow only one of its own passages as evidence."""
+    whole_scores: bool = False
+    """Scores are whole numbers instead of tenths."""
+    prompt: str | None = None
+    """Replaces the built-in instructions. It follows the image; `{question}` marks the question's place."""
     temperature: float = Field(default=0.7, ge=0)
     max_evidence_characters: int = Field(default=4000, ge=0)
     """Stated in the prompt and enforced by the reply's schema. 0 is no limit."""
@@ -31,11 +47,19 @@ class Scoring(runkit.Settings):
     attempts: int = Field(default=3, ge=1)
     """How often a page is asked before its unusable replies drop the question."""
 
+    @field_validator("prompt")
     @classmethod
-    def for_model(cls, name: str, **settings: Any) -> Self:
+    def _check_prompt(cls, prompt: str | None) -> str | None:
+        if prompt is not None and "{question}" not in prompt:
+            raise ValueError("it must hold {question}")
+        return prompt
+
+    @classmethod
+    def for_model(cls, name: str, *, in_process: bool = False, **settings: Any) -> Self:
         """The defaults that suit this model, under those of `settings` that are not None."""
-        limits = _SMALL_MODEL_LIMITS if name.startswith(SMALL_MODEL) else {}
-        return runkit.validate(cls, runkit.overlay(limits, settings), "scoring")
+        small = _SMALL_MODEL_LIMITS | (_SMALL_MODEL_IN_PROCESS if in_process else {})
+        defaults = small if name.startswith(SMALL_MODEL) else {}
+        return runkit.validate(cls, runkit.overlay(defaults, settings), "scoring")
 
     def affects_scores(self) -> dict[str, Any]:
         """The settings that `score_pages` depends on, for a stage's fingerprint."""

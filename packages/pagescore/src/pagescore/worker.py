@@ -3,6 +3,7 @@
 A job without `pages` asks for the page count.
 """
 
+import contextlib
 import faulthandler
 import functools
 import io
@@ -22,12 +23,16 @@ JPEG_QUALITY = 90
 # Qwen's image processors refuse sides in a ratio over 200, and some refuse a side under one patch.
 MAX_ASPECT_RATIO = 50
 MIN_SIDE = 32
+MAX_TEXT_CHARACTERS = 200_000
+MAX_MEMORY_BYTES = 4 * 2**30
 
 
 class Pages(Protocol):
     page_count: int
 
     def draw(self, number: int, max_side: int) -> tuple[Image.Image, str]: ...
+
+    def text(self, number: int) -> str: ...
 
 
 @functools.lru_cache(maxsize=4)
@@ -48,10 +53,13 @@ def _answer(job: dict[str, Any]) -> Iterator[dict[str, Any]]:
         pages = _open(job["digest"], job["path"], images, job["password"])
         if "pages" not in job:
             yield {"page_count": pages.page_count}
-        for number, target in job.get("pages", ()):
-            yield _write_page(pages, number, job["max_side"], Path(target))
+        for number, target, stored in job.get("pages", ()):
+            record = stored or _write_page(pages, number, job["max_side"], Path(target))
+            yield _with_text(record, pages, number) if job["with_text"] and "bytes" in record else record
     except runkit.Dropped as error:
         yield {"dropped": [error.reason, error.detail]}
+    except ImportError as error:
+        yield {"broken": str(error)}
     except OSError as error:
         yield {"os_error": [error.errno, error.strerror, error.filename]}
 
@@ -64,12 +72,19 @@ def _write_page(pages: Pages, number: int, max_side: int, target: Path) -> dict[
     warning = runkit.one_line(warning, 160) if warning else ""
     blank = image.getcolors(maxcolors=1) is not None
     if blank and warning:
-        return {"failure": f"is damaged, and nothing of it can be drawn ({warning})"}
+        return {"failure": f"is damaged, and nothing of it can be drawn ({warning})", "final": True}
 
     jpeg = io.BytesIO()
     _padded(image).save(jpeg, "JPEG", quality=JPEG_QUALITY)
     with runkit.atomic_path(target) as partial:
         return {"bytes": partial.write_bytes(jpeg.getbuffer()), "blank": blank, "warning": warning}
+
+
+def _with_text(record: dict[str, Any], pages: Pages, number: int) -> dict[str, Any]:
+    try:
+        return record | {"text": pages.text(number)[:MAX_TEXT_CHARACTERS]}
+    except Exception as error:  # noqa: BLE001
+        return {"failure": f"has text that cannot be read ({runkit.one_line(error, 160)})"}
 
 
 def _padded(image: Image.Image) -> Image.Image:
@@ -80,6 +95,12 @@ def _padded(image: Image.Image) -> Image.Image:
 
 def main() -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent ends its workers
+    if sys.platform == "linux":
+        import resource
+
+        # A page that wants all memory fails by itself, before the system picks a process to kill.
+        with contextlib.suppress(ValueError):  # the limit is lower already
+            resource.setrlimit(resource.RLIMIT_DATA, (MAX_MEMORY_BYTES, MAX_MEMORY_BYTES))
     # Keep the pipe to ourselves: libraries print to standard output.
     answers = os.fdopen(os.dup(1), "w", buffering=1)
     os.dup2(2, 1)
