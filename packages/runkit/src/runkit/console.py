@@ -12,9 +12,9 @@ from tqdm import tqdm
 
 
 def progress(description: str, total: float | None, unit: str) -> "tqdm[Any]":
-    """A bar with the time left. In a log file it writes rarely."""
+    """A bar with the time left. Work that ends at once shows none, and in a log file it writes rarely."""
     interval = 0.2 if sys.stderr.isatty() else 30
-    return tqdm(desc=description, total=total, unit=unit, mininterval=interval, smoothing=0.05)
+    return tqdm(desc=description, total=total, unit=unit, mininterval=interval, smoothing=0.05, delay=2)
 
 
 def note(message: str) -> None:

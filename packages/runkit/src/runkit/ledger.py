@@ -2,18 +2,19 @@
 
 from collections import Counter
 from contextlib import ExitStack
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 from runkit.console import print_table
-from runkit.errors import Dropped, Unfinished, UserError
+from runkit.errors import Dropped, Unfinished, UserError, one_line
 from runkit.files import atomic_text, json_line, read_jsonl, remove_partials
 from runkit.run import Stage
 from runkit.steps import Failure, Outcome, Step
 
 # With this many items seen, a share of drops is no longer chance, and going on only spends more.
 ENOUGH_TO_JUDGE = 1000
+DROPS_SHOWN = 20
 
 
 def drops_path(output: Path) -> Path:
@@ -51,7 +52,7 @@ class Ledger:
                 self._unfinished += 1
                 self._first_unfinished = self._first_unfinished or failure
         if self._kept + self._reasons.total() >= ENOUGH_TO_JUDGE:
-            self._check_drops()
+            self._check_drops(is_final=False)
 
     def publish(self) -> None:
         if first := self._first_unfinished:
@@ -59,18 +60,20 @@ class Ledger:
                 f"{self._step.name}: {self._unfinished} unfinished; run the same command again to retry "
                 f"only those. The first is {first.item}: {first.error}"
             )
-        self._check_drops()
+        self._check_drops(is_final=True)
         self._drops_file.close()
         self._stage.start()
         self._rows_file.close()
         self._stage.finish()
 
-    def _check_drops(self) -> None:
+    def _check_drops(self, is_final: bool) -> None:
         dropped = self._reasons.total()
         seen = dropped + self._kept
-        if dropped and (not self._kept or dropped > self._step.max_drop_share * seen):
+        if dropped and ((is_final and not self._kept) or dropped > self._step.max_drop_share * seen):
             self._drops_file.close()
             commonest = self._details[self._reasons.most_common(1)[0][0]]
+            if seen == 1:
+                raise UserError(commonest)
             limit = f", over max_drop_share = {self._step.max_drop_share:g}" if self._kept else ""
             raise UserError(
                 f"{self._step.name}: dropped {dropped} of {seen}{limit}; most like {commonest} "
@@ -83,14 +86,20 @@ class Tally:
     kept: int
     dropped: dict[str, int]
     """How many for each reason."""
+    first_drops: list[str] = field(default_factory=list, compare=False)
 
 
 def tally(output: Path) -> Tally:
     """What a finished step kept and dropped, read from its files."""
     with output.open("rb") as rows:
         kept = sum(1 for line in rows if line.strip())
-    drops = read_jsonl(drops_path(output)) if drops_path(output).exists() else ()
-    return Tally(kept, dict(Counter(row["reason"] for _, row in drops).most_common()))
+    reasons: Counter[str] = Counter()
+    first: list[str] = []
+    for _, drop in read_jsonl(drops_path(output)) if drops_path(output).exists() else ():
+        reasons[drop["reason"]] += 1
+        if len(first) < DROPS_SHOWN:
+            first.append(one_line(f"{drop['item']}: {Dropped(drop['reason'], drop['detail'])}", 200))
+    return Tally(kept, dict(reasons.most_common()), first)
 
 
 def print_tallies(tallies: dict[str, Tally]) -> None:

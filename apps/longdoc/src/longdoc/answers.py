@@ -1,0 +1,148 @@
+"""The middle stages: every page scored against every question, then an answer from the best pages."""
+
+import pagescore
+import runkit
+import tracefmt
+import vlmcall
+from longdoc import checks, prompts
+from longdoc.questions import falls_to
+from longdoc.recipe import Recipe, Role
+from longdoc.rows import Question, Scored, checked
+from longdoc.workshop import Workshop
+from pagescore import Document
+from runkit import Dropped, Failure, Row
+from tracefmt import Evidence
+
+
+async def score(workshop: Workshop, rows: list[Row]) -> list[Row | Failure]:
+    questions = checked(Question, rows, "questions.jsonl")
+    document = await workshop.document(questions[0].doc_id)
+    scores = await pagescore.score_pages(
+        await workshop.client("extractor"),
+        [vlmcall.Image(page) for page in document.pages],
+        [pagescore.Question(question.question, tuple(question.source_pages)) for question in questions],
+        workshop.recipe.scoring,
+        texts=document.texts,
+        savings=workshop.savings,
+    )
+    return [
+        question.row(pages=[page.model_dump() for page in pages])
+        if isinstance(pages, list)
+        else Failure(question.id, pages)
+        for question, pages in zip(questions, scores, strict=True)
+    ]
+
+
+async def answer(workshop: Workshop, rows: list[Row]) -> list[Row | Failure]:
+    questions = checked(Scored, rows, "scores.jsonl")
+    recipe, document = workshop.recipe, await workshop.document(questions[0].doc_id)
+    images = [vlmcall.Image(page) for page in document.pages]
+    phase = runkit.seeded(recipe.seed, "branch", document.digest).random()
+
+    async def one(index: int, question: Scored) -> Row:
+        if not recipe.scores_pages:
+            return await _from_whole_document(workshop, images, question)
+        if question.is_unanswerable:
+            return _unanswered(question, recipe)
+        is_text = falls_to(index, recipe.answers.text_share, phase)
+        return await _from_ranking(workshop, document, images, question, is_text)
+
+    return await vlmcall.gather(
+        runkit.row_or_failure(question.id, one(index, question)) for index, question in enumerate(questions)
+    )
+
+
+def trace_of(ranked: list[Evidence], page_count: int, recipe: Recipe) -> str:
+    return tracefmt.trace_v1(ranked, page_count) if recipe.method == "v1" else tracefmt.trace_v2(ranked)
+
+
+def answer_request(
+    question: str, ranked: list[Evidence], images: list[vlmcall.Image], recipe: Recipe, is_text: bool
+) -> vlmcall.Request:
+    """The text teacher sees the trace and no page. The visual teacher sees the top pages and no evidence."""
+    if not is_text:
+        return _visual_request(
+            question, [item.page for item in ranked[: recipe.scoring.top_k]], images, recipe
+        )
+    trace = trace_of(ranked, len(images), recipe)
+    prompt = recipe.answers.text_prompt.format(trace=trace, question=tracefmt.escape(question))
+    return _request([prompt], recipe)
+
+
+def _visual_request(
+    question: str, numbers: list[int], images: list[vlmcall.Image], recipe: Recipe
+) -> vlmcall.Request:
+    pages = [images[number - 1] for number in numbers]
+    prompt = recipe.answers.visual_prompt.format(question=question)
+    return _request(
+        tracefmt.document_parts(pages, prompt, numbers=numbers, labels=recipe.method != "v1"), recipe
+    )
+
+
+def _request(parts: list[vlmcall.Part], recipe: Recipe) -> vlmcall.Request:
+    settings = recipe.answers
+    return vlmcall.Request((vlmcall.user(*parts),), settings.sampling(recipe.seed), regex=settings.pattern)
+
+
+def ranking(question: str, pages: list[Evidence], recipe: Recipe) -> list[Evidence]:
+    if recipe.grounded:
+        pages = [
+            page for page in pages if checks.is_supported(question, page.evidence, checks.EVIDENCE_SUPPORT)
+        ]
+    # The v1 trace keeps every page that passes the threshold.
+    unbounded = {"top_k": len(pages)} if recipe.method == "v1" else {}
+    return pagescore.rank(pages, recipe.scoring.model_copy(update=unbounded))
+
+
+async def _from_ranking(
+    workshop: Workshop, document: Document, images: list[vlmcall.Image], question: Scored, is_text: bool
+) -> Row:
+    recipe = workshop.recipe
+    if not (ranked := ranking(question.question, question.pages, recipe)):
+        raise Dropped("no relevant page", question.question)
+    if (last := max(item.page for item in ranked)) > len(images):
+        raise Dropped("no such page", f"{last}, of {len(images)} pages")
+    has_text = recipe.grounded and any(document.texts[item.page - 1] for item in ranked)
+    evidence = "\n".join(item.evidence for item in ranked) if has_text else ""
+
+    def read(reply: vlmcall.Reply) -> str:
+        text = checks.answer_text(reply)
+        checks.check_answer(text, question.question, evidence)
+        return text
+
+    teacher = await workshop.client("text_teacher" if is_text else "visual_teacher")
+    request = answer_request(question.question, ranked, images, recipe, is_text)
+    text = await teacher.parsed(request, read, recipe.answers.attempts)
+    return _answered(question, ranked, "text" if is_text else "visual", text)
+
+
+def _unanswered(question: Scored, recipe: Recipe) -> Row:
+    """The extractor had no hint, so a high score means that the document answers it after all."""
+    best = min(question.pages, key=lambda item: (-item.score, item.page))
+    if best.score >= recipe.scoring.source_floor:
+        raise Dropped("answerable after all", f"page {best.page}: {question.question}")
+    return _answered(
+        question, ranking(question.question, question.pages, recipe) or [best], "none", prompts.NOT_ANSWERABLE
+    )
+
+
+def _answered(question: Question, ranked: list[Evidence], branch: str, text: str) -> Row:
+    return question.row(ranked=[item.model_dump() for item in ranked], branch=branch, teacher_answer=text)
+
+
+def whole_document_role(recipe: Recipe) -> Role:
+    return "thinking_teacher" if recipe.method == "thinking-teacher" else "visual_teacher"
+
+
+async def _from_whole_document(workshop: Workshop, images: list[vlmcall.Image], question: Question) -> Row:
+    recipe = workshop.recipe
+
+    def read(reply: vlmcall.Reply) -> Row:
+        thinking = tracefmt.parse_reply(reply.text, reasoning=reply.reasoning).thinking
+        if recipe.method == "thinking-teacher" and not thinking:
+            raise ValueError("the reply has no thinking; name a thinking model in [roles.thinking_teacher]")
+        return _answered(question, [], "document", checks.answer_text(reply)) | {"teacher_thinking": thinking}
+
+    teacher = await workshop.client(whole_document_role(recipe))
+    request = _visual_request(question.question, list(range(1, len(images) + 1)), images, recipe)
+    return await teacher.parsed(request, read, recipe.answers.attempts)

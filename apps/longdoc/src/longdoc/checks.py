@@ -1,0 +1,49 @@
+"""What is not fit to train on. Each check raises `ValueError`, so that the model is asked again."""
+
+import re
+from collections import Counter
+
+import tracefmt
+import vlmcall
+from pagescore import support
+
+# With `grounded`, the share of content words that must stand in the text.
+QUESTION_SUPPORT = 0.6
+EVIDENCE_SUPPORT = 0.5
+ANSWER_SUPPORT = 0.9
+
+LOOP_WORDS = 6
+# The student sees the whole document, so it cannot know which page the writer meant.
+_POINTS_AT_PAGE = re.compile(r"\b(this|these|the (given|provided|above)) (page|image)s?\b", re.IGNORECASE)
+_OFFERS_OPTIONS = re.compile(r"\bof the following\b[^:\n]*$", re.IGNORECASE)
+
+
+def answer_text(reply: vlmcall.Reply) -> str:
+    parsed = tracefmt.parse_reply(reply.text, reasoning=reply.reasoning)
+    if parsed.problem:
+        raise ValueError(parsed.problem)
+    words = parsed.answer.casefold().split()
+    runs = Counter(zip(*(words[start:] for start in range(LOOP_WORDS)), strict=False))
+    if runs.total() >= LOOP_WORDS and len(runs) <= runs.total() / 2:
+        raise ValueError("the reply goes round in a loop")
+    return parsed.answer
+
+
+def check_question(question: str, source_text: str) -> None:
+    if _POINTS_AT_PAGE.search(question):
+        raise ValueError("the question makes no sense away from its page")
+    if _OFFERS_OPTIONS.search(question):
+        raise ValueError("the question refers to options that it does not give")
+    if source_text and not is_supported(question, source_text, QUESTION_SUPPORT):
+        raise ValueError("the question is not about its pages' text")
+
+
+def check_answer(answer: str, question: str, source_text: str) -> None:
+    if answer.casefold() == question.casefold() or (source_text and support(answer, question) == 1):
+        raise ValueError("the answer only repeats the question")
+    if source_text and not is_supported(answer, f"{question}\n{source_text}", ANSWER_SUPPORT):
+        raise ValueError("the answer is not in the evidence")
+
+
+def is_supported(claim: str, text: str, share: float) -> bool:
+    return (support(claim, text) or 0) >= share

@@ -1,0 +1,136 @@
+"""The run's documents: found, matched with the user's questions, and rid of copies and excluded files."""
+
+import contextlib
+import unicodedata
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from urllib.parse import unquote
+
+import runkit
+from longdoc.layout import Layout
+from longdoc.rows import Question
+from pagescore import Source, find_documents
+from runkit import Dropped, Row, UserError
+
+QUESTION_COLUMNS = {
+    "document": "doc_id",
+    "file": "doc_id",
+    "evidence_pages": "source_pages",
+    "pages": "source_pages",
+}
+_USER_FIELDS = ("doc_id", "question", "answer", "answer_format", "source_pages")
+
+
+@dataclass(frozen=True)
+class Corpus:
+    sources: list[Source]
+    excluded: list[Source]
+    questions: dict[str, list[Row]] | None
+    """The user's, by document. None when the writer is to write them."""
+
+    @classmethod
+    def find(cls, paths: Sequence[Path], questions: Path | None, exclude: Sequence[Path]) -> "Corpus":
+        sources = find_documents(paths)
+        return cls(
+            sources, find_documents(exclude), _read_questions(questions, sources) if questions else None
+        )
+
+    async def write(self, run: runkit.Run, layout: Layout) -> None:
+        """Bring sources.jsonl up to date. Files are read only if a size or time has changed."""
+        listing = run.folder / ".stages" / "listing.jsonl"
+        runkit.write_jsonl(listing, self._listing())
+        owners: dict[str, str] = {}
+        excluded: dict[str, str] = {}
+
+        async def admit(_: None, rows: list[Row]) -> list[Row]:
+            [row] = rows
+            if "path" not in row:
+                raise Dropped("not among the PDFs", f"{len(row['questions'])} of the questions name it")
+            if row.get("questions") == []:
+                raise Dropped("no question names it")
+            if self.excluded and not excluded:
+                excluded.update({source.digest(): source.doc_id for source in self.excluded})
+            try:
+                digest = Source(row["doc_id"], _path(row["path"])).digest()
+            except OSError as error:
+                raise Dropped("unreadable file", error.strerror or "") from error
+            if digest in excluded:
+                raise Dropped("excluded", f"it is the same as {excluded[digest]}")
+            if owners.setdefault(digest, row["doc_id"]) != row["doc_id"] and "questions" not in row:
+                raise Dropped("duplicate", f"it is the same as {owners[digest]}")
+            return [{name: value for name, value in row.items() if name != "stamp"} | {"digest": digest}]
+
+        settings = [_stamp(source) for source in self.excluded]
+        step = runkit.Step("sources", layout.data("sources"), admit, settings, max_drop_share=1)
+        await runkit.Flow(
+            listing, [step], "doc_id", contextlib.nullcontext, concurrency=1, unit_name="file"
+        ).run(run)
+
+    def _listing(self) -> Iterator[Row]:
+        for source in self.sources:
+            row = {"doc_id": source.doc_id, "path": _stored(source.path), "stamp": _stamp(source)}
+            yield (
+                row if self.questions is None else row | {"questions": self.questions.get(source.doc_id, [])}
+            )
+        for doc_id in sorted((self.questions or {}).keys() - {source.doc_id for source in self.sources}):
+            yield {"doc_id": doc_id, "questions": (self.questions or {})[doc_id]}
+
+
+def read_sources(layout: Layout) -> Iterator[tuple[Source, str]]:
+    """Each admitted document, with the hash of its content."""
+    for _, row in runkit.read_jsonl(layout.data("sources")):
+        yield Source(row["doc_id"], _path(row["path"])), row["digest"]
+
+
+def _stored(path: Path) -> str:
+    # A file's name need not be UTF-8, as JSON must be.
+    return path.as_uri()
+
+
+def _path(stored: str) -> Path:
+    return Path(unquote(stored.removeprefix("file://"), errors="surrogateescape"))
+
+
+def _stamp(source: Source) -> str:
+    try:
+        stats = [file.stat() for file in source.images() or [source.path]]
+    except OSError:
+        return ""  # named, with its cause, when it is read
+    return runkit.fingerprint([(stat.st_size, stat.st_mtime_ns) for stat in stats])[:16]
+
+
+def _read_questions(path: Path, sources: list[Source]) -> dict[str, list[Row]]:
+    exact = {source.doc_id for source in sources}
+    by_name: dict[str, list[str]] = defaultdict(list)
+    for source in sources:
+        by_name[_loose(source.doc_id).rpartition("/")[2]].append(source.doc_id)
+
+    questions: dict[str, list[Row]] = defaultdict(list)
+    for number, row in runkit.read_rows(path, ["doc_id", "question"], QUESTION_COLUMNS):
+        if (named := str(row["doc_id"])) not in exact:
+            loose = f"/{_loose(named)}"
+            matches = [
+                doc_id
+                for doc_id in by_name[loose.rpartition("/")[2]]
+                if f"/{_loose(doc_id)}".endswith(loose) or loose.endswith(f"/{_loose(doc_id)}")
+            ]
+            if len(matches) > 1:
+                raise UserError(
+                    f"{path}, line {number}: '{named}' could be {matches[0]} or {matches[1]}; name one"
+                )
+            row["doc_id"] = matches[0] if matches else named
+        own = {name: row[name] for name in _USER_FIELDS if name in row}
+        question = runkit.validate(Question, own, f"{path}, line {number}")
+        questions[question.doc_id].append(question.row())
+    if not questions.keys() & exact:
+        found = f"its first doc_id is '{next(iter(questions))}'" if questions else "it has no rows"
+        raise UserError(
+            f"no question in {path} names one of the PDFs, such as '{sources[0].doc_id}': {found}"
+        )
+    return questions
+
+
+def _loose(doc_id: str) -> str:
+    return unicodedata.normalize("NFC", doc_id).casefold().replace("\\", "/").removesuffix(".pdf")

@@ -1,0 +1,104 @@
+"""The whole method, from PDFs to the table of before and after."""
+
+import asyncio
+from collections.abc import Sequence
+from pathlib import Path
+
+import runkit
+import vlmcall
+from longdoc import building, student
+from longdoc.arguments import Arguments, choose_recipe, recipe_path
+from longdoc.corpus import Corpus
+from longdoc.layout import Layout
+from longdoc.recipe import Recipe
+from longdoc.summary import Results, Summary
+
+STAGES = (*building.STAGES, "train", "merge", "evaluate")
+
+
+class Pipeline:
+    """Checks the arguments, which lie over those that the run in `out` had before."""
+
+    def __init__(
+        self,
+        paths: Sequence[str | Path] = (),
+        *,
+        out: str | Path,
+        recipe: str | Path | None = None,
+        model: str | None = None,
+        base_url: str | None = None,
+        student: str | None = None,
+        questions: str | Path | None = None,
+        exclude: Sequence[str | Path] = (),
+        ray: str | None = None,
+    ) -> None:
+        folder = Path(out).expanduser().absolute()
+        self.layout, self.ray = Layout(folder, folder), ray
+        given = {
+            "paths": paths,
+            "questions": questions,
+            "exclude": exclude,
+            "model": model,
+            "base_url": base_url,
+        }
+        given |= {"student": student, "recipe": recipe and str(recipe_path(str(recipe)))}
+        self.arguments = runkit.validate(Arguments, given, "the arguments").over(self.layout.arguments)
+        self.recipe = choose_recipe(self.arguments)
+        if self.arguments.questions and not self.arguments.paths:
+            raise runkit.UserError("--questions needs the PDFs, or the folder, that the questions are about")
+
+    def corpus(self, sample_folder: Path) -> Corpus:
+        paths = self.arguments.paths
+        if not paths:
+            from longdoc.sample import write_sample
+
+            paths = (write_sample(sample_folder),)
+        return Corpus.find(paths, self.arguments.questions, self.recipe.exclude)
+
+    def build_of(self, recipe: Recipe, layout: Layout, stages: Sequence[str]) -> building.Build:
+        stages = tuple(stage for stage in stages if stage in building.STAGES)
+        return building.Build(recipe, layout, stages, not self.arguments.questions, self.ray)
+
+    def run(self, until: str = "evaluate") -> Summary:
+        """Bring every stage up to and including `until` up to date."""
+        stages = STAGES[: STAGES.index(until) + 1]
+        recipe, layout = self.recipe, self.layout
+        corpus = self.corpus(layout.folder / "sample")
+        with runkit.Run(layout.folder) as run:
+            asyncio.run(self._build(run, corpus, stages))
+            output = layout.data(
+                until if until in self.build_of(recipe, layout, stages).roles() else "questions"
+            )
+            results: Results = {}
+            if "train" in stages:
+                student.hold_out(run, recipe, layout)
+                student.train(run, recipe, layout)
+                output = layout.tuned
+            if "merge" in stages:
+                output = student.merge(run, recipe, layout)
+            if "evaluate" in stages:
+                for name, model in {"base": None, "merged": output}.items():
+                    for cot in (False, True):
+                        results[name, cot] = student.evaluate(recipe, layout, name, model, cot)
+            return self.summary(stages, output, results)
+
+    async def _build(self, run: runkit.Run, corpus: Corpus, stages: Sequence[str]) -> None:
+        recipe, layout = self.recipe, self.layout
+        build = self.build_of(recipe, layout, stages)
+        async with vlmcall.Models(layout.replies) as models:
+            clients = await build.connect(models)
+            if "evaluate" in stages and recipe.evaluation.use_judge:
+                await models.client(recipe.spec("judge"))
+            if "train" in stages:
+                student.check(recipe)
+            await corpus.write(run, layout)
+            runkit.write_json(layout.arguments, self.arguments.model_dump(mode="json"))
+            await build.run(run, clients)
+
+    def summary(self, stages: Sequence[str], output: Path, results: Results) -> Summary:
+        names = ["sources", *self.build_of(self.recipe, self.layout, stages).roles()]
+        store = vlmcall.ReplyStore(self.layout.replies)
+        spending = store.spending()
+        store.close()
+        tallies = {name: runkit.tally(self.layout.data(name)) for name in names}
+        return Summary(self.layout, tallies, spending, output, results)

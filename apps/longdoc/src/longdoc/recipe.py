@@ -1,0 +1,149 @@
+"""A run's settings. The defaults are the paper's."""
+
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+from pydantic import AfterValidator, Field, NonNegativeFloat, PositiveInt, field_validator
+
+from cpsft import Training
+from longdoc import prompts
+from pagescore import Scoring
+from runkit import Settings
+from vlmcall import ModelSpec, Sampling
+
+Share = Annotated[float, Field(ge=0, le=1)]
+Side = Annotated[int, Field(ge=64, le=8192)]
+Role = Literal["writer", "extractor", "text_teacher", "visual_teacher", "thinking_teacher", "judge"]
+PageChoice = Literal["single", "contiguous", "random"]
+
+
+def _template(*fields: str, required: tuple[str, ...] = ()) -> AfterValidator:
+    def check(template: str) -> str:
+        try:
+            template.format(**dict.fromkeys(fields, ""))
+        except (LookupError, ValueError, AttributeError) as error:
+            known = ", ".join(f"{{{field}}}" for field in fields)
+            raise ValueError(f"its only fields are {known}; write any other brace twice") from error
+        if missing := [field for field in required if f"{{{field}}}" not in template]:
+            raise ValueError(f"it must hold {{{missing[0]}}}")
+        return template
+
+    return AfterValidator(check)
+
+
+class Pages(Settings):
+    max_side: Side = 1400
+    max_pages: PositiveInt = 336
+    """A longer document is dropped and reported, never cut."""
+
+
+class Writing(Settings):
+    temperature: NonNegativeFloat = 0.7
+    max_tokens: PositiveInt = 16_384
+    attempts: PositiveInt = 3
+
+    def sampling(self, seed: int) -> Sampling:
+        return Sampling(temperature=self.temperature, max_tokens=self.max_tokens, seed=seed)
+
+
+class Questions(Writing):
+    per_document: Annotated[int, Field(ge=1, le=1000)] = 8
+    page_choices: tuple[PageChoice, ...] = Field(("single", "contiguous", "random"), min_length=1)
+    """Taken in turn."""
+    max_source_pages: Annotated[int, Field(ge=2)] = 3
+    types: dict[str, str] = Field(prompts.QUESTION_TYPES, min_length=1)
+    """Each type's instruction. They are taken in turn."""
+    patterns: dict[str, str] = Field(default_factory=dict)
+    """Regular expressions that hold a weak writer to a form, by type."""
+    prompt: Annotated[str, _template("instruction", "scope")] = prompts.QUESTION
+    unanswerable_share: Share = 0
+    check_multi_page: bool = False
+    """Drop a question from several pages if the writer finds that one of them answers it."""
+
+
+class Answers(Writing):
+    text_share: Share = 0.5
+    text_prompt: Annotated[str, _template("trace", "question", required=("trace", "question"))] = (
+        prompts.TEXT_ANSWER
+    )
+    visual_prompt: Annotated[str, _template("question", required=("question",))] = prompts.VISUAL_ANSWER
+    pattern: str | None = None
+    """A regular expression that holds a weak teacher to a form."""
+
+
+class Examples(Settings):
+    think: bool = True
+    """False is the no-think variant: the same answers, with no control token and no trace."""
+    cot_share: Share = 0.95
+    page_labels: bool = True
+
+
+class Merge(Settings):
+    alpha: float = 0.25
+    dtype: Literal["base", "bfloat16", "float16", "float32"] = "base"
+    cpt: str | None = None
+    """A checkpoint from continued pretraining, whose vector is added too."""
+    cpt_origin: str | None = None
+    """The model that it was trained from, if that is not the student."""
+    cpt_weight: float = 0.25
+
+
+class Evaluation(Settings):
+    held_out_share: Annotated[float, Field(gt=0, lt=1)] = 0.2
+    max_questions: PositiveInt = 500
+    """Documents are held out until they reach the share, or this many questions."""
+    max_side: Side = 1024
+    max_tokens: PositiveInt = 1024
+    cot_max_tokens: PositiveInt = 48 * 1024
+    use_judge: bool = True
+    """False compares answers by rule."""
+
+
+class Recipe(Settings):
+    suit_machine: bool = True
+    """Start from settings that suit this machine and the default model, instead of the paper's."""
+    seed: int = 0
+    method: Literal["v2", "v1", "distillation", "thinking-teacher"] = "v2"
+    """The last two are baselines: a teacher sees the whole document, and no page is scored."""
+    grounded: bool = False
+    """Keep only questions, evidence and answers whose words stand in the PDF's text layer."""
+    max_drop_share: Share = 0.5
+    """The run stops when a stage drops more than this share of its questions."""
+    documents_at_once: PositiveInt = 32
+
+    model: ModelSpec = ModelSpec()
+    """Fills every role that has no table of its own."""
+    roles: dict[Role, ModelSpec] = Field(default_factory=dict)
+    student: str | None = None
+
+    pages: Pages = Pages()
+    questions: Questions = Questions()
+    scoring: Scoring = Scoring()
+    answers: Answers = Answers()
+    examples: Examples = Examples()
+    train: Training = Training()
+    merge: Merge = Merge()
+    evaluation: Evaluation = Evaluation()
+    exclude: tuple[Path, ...] = ()
+    """PDFs, or folders of them, to leave out by content: those that a benchmark uses."""
+
+    @field_validator("model", mode="before")
+    @classmethod
+    def _name_alone(cls, model: Any) -> Any:
+        return {"name": model} if isinstance(model, str) else model
+
+    @property
+    def scores_pages(self) -> bool:
+        return self.method in ("v2", "v1")
+
+    def spec(self, role: Role) -> ModelSpec:
+        """A role's table lies over `[model]`. One that names its own server inherits no name or key."""
+        own = self.roles[role].model_dump(exclude_unset=True) if role in self.roles else {}
+        personal = (
+            {"name", "revision", "api_key_env"}
+            if "base_url" in own
+            else {"revision"}
+            if "name" in own
+            else None
+        )
+        return ModelSpec(**self.model.model_dump(exclude_unset=True, exclude=personal) | own)
