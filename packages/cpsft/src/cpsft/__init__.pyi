@@ -6,3 +6,10 @@ from .config import Stage as Stage
 from .config import TrainConfig as TrainConfig
 from .config import Training as Training
 from .config import load_config as load_config
+from .planning import Plan as Plan
+from .planning import check_model as check_model
+from .planning import plan as plan
+from .records import Summary as Summary
+from .reinforcement import Prompt as Prompt
+from .reinforcement import grpo as grpo
+from .training import train as train

@@ -176,7 +176,7 @@ class Grpo(Settings):
     """Replies sampled for each prompt, and ranked against each other."""
     prompts_per_step: PositiveInt = 8
     replies_per_pass: PositiveInt = 1
-    """Replies in one forward and backward pass. It changes memory and speed only."""
+    """The most replies in one forward and backward pass. It changes memory and speed only."""
     max_tokens: PositiveInt = 2048
     temperature: PositiveFloat = 1.0
     learning_rate: PositiveFloat = 1e-6
@@ -191,6 +191,6 @@ class Grpo(Settings):
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
-        if self.generations * self.prompts_per_step % self.replies_per_pass:
-            raise ValueError("replies_per_pass must divide generations * prompts_per_step")
+        if self.lora and self.train_tower:
+            raise ValueError("GRPO with lora keeps the tower frozen; leave out one of lora and train_tower")
         return self

@@ -1,0 +1,3 @@
+from cpsft.cli import main
+
+main()

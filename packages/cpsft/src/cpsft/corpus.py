@@ -1,0 +1,67 @@
+"""Example files, known by each line's offset so that memory stays flat and any example is one seek away."""
+
+import json
+from collections.abc import Iterator
+from pathlib import Path
+from typing import NamedTuple
+
+from cpsft.config import Mix
+from runkit import UserError, seeded
+from tracefmt import Example
+from tracefmt.examples import example_from_row
+
+
+class Line(NamedTuple):
+    path: Path
+    number: int
+    offset: int
+
+    def __str__(self) -> str:
+        return f"{self.path}, line {self.number}"
+
+    def read(self) -> Example:
+        with self.path.open("rb") as file:
+            file.seek(self.offset)
+            try:
+                row = json.loads(file.readline().decode("utf-8-sig"))
+            except UnicodeDecodeError as error:
+                raise UserError(f"{self} is not UTF-8 text; save the file as UTF-8 JSONL") from error
+            except (json.JSONDecodeError, RecursionError) as error:
+                raise UserError(f"{self} is not valid JSON; write one example on each line") from error
+        if not isinstance(row, dict):
+            raise UserError(f"{self} is not a JSON object; write one example on each line")
+        return example_from_row(row, self.path, self.number)
+
+
+def lines_of(path: Path) -> list[Line]:
+    if not path.is_file():
+        raise UserError(f"{path} {'is a folder' if path.exists() else 'does not exist'}; give a JSONL file")
+    if not (lines := list(_lines(path))):
+        raise UserError(f"{path} holds no examples")
+    return lines
+
+
+def _lines(path: Path) -> Iterator[Line]:
+    offset = 0
+    with path.open("rb") as file:
+        for number, line in enumerate(file, 1):
+            if not line.isspace():
+                yield Line(path, number, offset)
+            offset += len(line)
+
+
+def draw(mix: Mix, seed: int) -> list[Line]:
+    """Exactly `mix.examples` different lines, from each source in proportion to its weight."""
+    total = sum(source.weight for source in mix.sources)
+    drawn: list[Line] = []
+    covered = 0.0
+    for index, source in enumerate(mix.sources):
+        covered += source.weight
+        lines, wanted = lines_of(source.path), round(mix.examples * covered / total) - len(drawn)
+        if wanted > len(lines):
+            raise UserError(
+                f"mix '{mix.name}' needs {wanted} examples from {source.path}, which has {len(lines)}; "
+                "lower its weight or the mix's size"
+            )
+        drawn += sorted(seeded(seed, "mix", mix.name, index).sample(lines, wanted))
+    return drawn

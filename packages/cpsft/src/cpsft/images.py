@@ -1,0 +1,55 @@
+"""Image files: their sizes, read from the header alone, and their pixels at the size to train on."""
+
+from functools import lru_cache
+from typing import NamedTuple
+
+from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
+
+from runkit import Dropped, UserError, one_line
+
+Size = tuple[int, int]
+"""Width and height."""
+
+_SIDEWAYS = (5, 6, 7, 8)
+
+
+class View(NamedTuple):
+    """An image as the model sees it. Equal views have equal features."""
+
+    path: str
+    size: Size
+    canvas: int
+    """What the family needs to know of the conversation's other images; see `Family.canvas`."""
+
+
+@lru_cache(maxsize=2**17)
+def read_size(path: str) -> Size:
+    """The size of the upright image."""
+    try:
+        with Image.open(path) as image:
+            # Without EXIF data in its header, a PNG would be decoded to look for more.
+            sideways = "exif" in image.info and image.getexif().get(ExifTags.Base.Orientation) in _SIDEWAYS
+            return (image.height, image.width) if sideways else image.size
+    except FileNotFoundError as error:
+        raise UserError(f"image {path} does not exist; paths are relative to the example file") from error
+    except (UnidentifiedImageError, Image.DecompressionBombError) as error:
+        raise Dropped("unreadable image", path) from error
+
+
+@lru_cache(maxsize=2**16)
+def shrunk(size: Size, side: int) -> Size:
+    """`size` with its longest side at most `side`."""
+    scale = min(1, side / max(size))
+    return max(1, round(size[0] * scale)), max(1, round(size[1] * scale))
+
+
+def load_image(path: str, size: Size) -> Image.Image:
+    try:
+        with Image.open(path) as file:
+            image = ImageOps.exif_transpose(file) if "exif" in file.info else file
+            if image.has_transparency_data:
+                # Dropping the alpha channel would turn a diagram's clear background black.
+                image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
+            return image.convert("RGB").resize(size, Image.Resampling.LANCZOS)
+    except OSError as error:
+        raise UserError(f"image {path} cannot be decoded ({one_line(error)}); replace it") from error

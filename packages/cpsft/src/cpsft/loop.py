@@ -1,0 +1,166 @@
+"""One stage on one rank: load, resume, step, and write the model."""
+
+import math
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import ExitStack, closing
+from pathlib import Path
+
+import torch
+
+from cpsft.attention.ring_flash import load_kernel
+from cpsft.config import Training
+from cpsft.costs import Costs, peak_tflops
+from cpsft.engine import Engine, Replicated
+from cpsft.export import check_names, export
+from cpsft.launch import on_sigterm
+from cpsft.measure import Ruler
+from cpsft.model import PackedModel, load_weights
+from cpsft.monitor import Monitor
+from cpsft.packing import Pack, Step, items_of, pack_length, spread
+from cpsft.planning import StagePlan
+from cpsft.records import Checkpoints, Record
+from cpsft.schedule import learning_rates
+from cpsft.shards import Loader, Shard
+from cpsft.world import World
+from runkit import Unfinished, UserError, atomic_path, remove_partials
+
+
+class StageRun:
+    def __init__(self, stage: StagePlan, ruler: Ruler, costs: Costs, base: Path, world: World) -> None:
+        self._stage, self._costs, self._base, self._world = stage, costs, base, world
+        self._training = training = stage.training
+        self._ring = ring = world.ring(training.context_parallel)
+        family, dtype = ruler.family, _dtype(training, world.device)
+        gpu = world.device.type == "cuda"
+        recompute = costs.needs_checkpointing(training, stage.longest_pack / ring.size, gpu=gpu)
+        if training.attention == "ring-flash-attn":
+            load_kernel()
+
+        def build(dtype: torch.dtype | str) -> PackedModel:
+            return PackedModel(family, load_weights(family, base, dtype), training, ring, recompute=recompute)
+
+        self.engine: Engine
+        if training.zero:
+            from cpsft.zero import Sharded
+
+            self.engine = sharded = Sharded(build, training, world, dtype)
+            self.model = sharded.model
+        else:
+            self.model = build(dtype)
+            self.engine = Replicated(self.model, training, world)
+        check_names(self.model.stored, base)
+        self.loader = Loader(ruler, training, ring, world.device, self.model.tower.cache)
+
+    def own_packs(self, step: Step) -> list[Pack]:
+        """This rank's ring's part of a step. Every ring gets equally many packs, some perhaps empty."""
+        replicas = self._world.size // self._ring.size
+        return spread(step, replicas, self._stage.pack_tokens)[
+            self._world.rank // self._ring.size :: replicas
+        ]
+
+    def accumulate(self, step: Step, shards: Iterator[Shard]) -> tuple[float, float]:
+        """Run a step's packs forward and backward. Returns this rank's part of its loss and of its FLOPs."""
+        self.model.train()
+        labels = sum(item.labels for item in items_of(step))
+        total, flops = torch.zeros((), device=self._world.device), 0.0
+        for pack in self.own_packs(step):
+            shard = next(shards)
+            loss = self.engine.loss(shard) / labels
+            self.engine.backward(loss)
+            total += loss.detach()
+            sizes = pack_length(pack), shard.pairs, sum(item.labels for item in items_of([pack]))
+            flops += self._costs.flops(*sizes, lora=bool(self._training.lora)) / self._ring.size
+        return float(total), flops
+
+    @torch.no_grad()
+    def held_out_loss(self) -> float:
+        self.model.eval()
+        packs = self._stage.held_out
+        total = sum(float(self.engine.loss(shard)) for shard in self.loader.stream(self.own_packs(packs)))
+        return self._world.sum([total])[0] / sum(item.labels for item in items_of(packs))
+
+    def train(self, record: Record, checkpoints: Checkpoints, logs: Path) -> None:
+        """Take the steps that `record` does not hold yet, and add them to it."""
+        training, steps, world, done = self._training, self._stage.steps, self._world, len(record.losses)
+        rates = learning_rates([len(items_of(step)) for step in steps], training)
+        packs = (pack for step in steps[done:] for pack in self.own_packs(step))
+        with ExitStack() as stack:
+            terminated = threading.Event()
+            stack.enter_context(on_sigterm(terminated.set))
+            shards = stack.enter_context(closing(self.loader.stream(packs)))
+            monitor = None if world.rank else stack.enter_context(Monitor(logs, "Training", done, len(steps)))
+            self._measure_held_out(record, monitor)
+            saved_at = time.monotonic()
+            for number in range(done + 1, len(steps) + 1):
+                figures = self._step(number, rates[number - 1], shards)
+                record.losses.append(figures["loss"])
+                record.gradient_norms.append(figures["gradient_norm"])
+                if monitor:
+                    monitor.step(number, figures)
+                self._measure_held_out(record, monitor)
+
+                # Clocks and signals differ between ranks, so they vote.
+                overdue = time.monotonic() - saved_at > 60 * training.checkpoint_minutes
+                stop, due = world.sum([terminated.is_set(), overdue])
+                if stop or (number < len(steps) and (due or _every(training.checkpoint_steps, number))):
+                    checkpoints.save(self.engine, record)
+                    saved_at = time.monotonic()
+                if stop:
+                    raise Unfinished(f"stopped by SIGTERM after step {number}; the same command resumes")
+
+    def _step(self, number: int, rate: float, shards: Iterator[Shard]) -> dict[str, float]:
+        step, world, started = self._stage.steps[number - 1], self._world, time.perf_counter()
+        # A tower's dropout then draws the same after a resume.
+        torch.manual_seed(hash((self._training.seed, number, world.rank)))
+        loss, flops = world.sum(self.accumulate(step, shards))
+        norm = self.engine.step(rate) if math.isfinite(loss) else math.nan
+        if not math.isfinite(norm):
+            raise UserError(
+                f"the loss or gradient of step {number} is not finite, so nothing more was saved; lower the "
+                f"learning rate, or look at its examples, such as {items_of(step)[0].line}"
+            )
+        seconds = time.perf_counter() - started
+        figures = {
+            "loss": loss,
+            "gradient_norm": norm,
+            "learning_rate": rate,
+            "tflops": flops / seconds / 1e12,
+        }
+        if peak := self._training.peak_tflops or peak_tflops(world.device):
+            figures["mfu"] = figures["tflops"] / (peak * world.size)
+        return figures | {"tokens_per_second": sum(item.tokens for item in items_of(step)) / seconds}
+
+    def _measure_held_out(self, record: Record, monitor: Monitor | None) -> None:
+        done = len(record.losses)
+        wanted = done in (0, len(self._stage.steps)) or _every(self._training.held_out_steps, done)
+        if wanted and self._stage.held_out and str(done) not in record.held_out_losses:
+            record.held_out_losses[str(done)] = loss = self.held_out_loss()
+            if monitor:
+                monitor.held_out(done, loss)
+
+    def write_model(self, folder: Path, record: Record) -> None:
+        with ExitStack() as stack:
+            partial = None
+            if self._world.rank == 0:
+                remove_partials(folder)
+                partial = stack.enter_context(atomic_path(folder))
+            export(self.model.stored, self.model.decoder, self._base, partial, self.engine.gathered)
+            if partial:
+                record.write(partial)
+        self._world.sum([0])  # the next stage reads it
+
+
+def _every(interval: int | None, number: int) -> bool:
+    return interval is not None and number % interval == 0
+
+
+def _dtype(training: Training, device: torch.device) -> torch.dtype:
+    if device.type == "cuda" and training.precision == "fp32":
+        raise UserError('the GPU attention kernel has no fp32; set precision = "bf16", or hide the GPU')
+    if device.type == "cuda" or training.precision == "bf16":
+        return torch.bfloat16
+    if training.attention == "ring-flash-attn":
+        raise UserError('ring-flash-attn gives wrong gradients in fp32; set precision = "bf16"')
+    return torch.float32

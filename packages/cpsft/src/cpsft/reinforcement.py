@@ -1,0 +1,154 @@
+"""GRPO through TRL, in one process."""
+
+import contextlib
+import importlib.util
+import sys
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import torch
+import transformers
+
+from cpsft.config import Grpo
+from cpsft.export import check_names, export, stored_parameters
+from cpsft.families import load_family
+from cpsft.families.base import Family
+from cpsft.images import Size, load_image, read_size, shrunk
+from cpsft.model import adapter_config, load_weights
+from cpsft.records import Record, Summary, finished
+from runkit import Run, UserError, atomic_path, file_digest, fingerprint, note, remove, weights_identity
+
+Reward = Callable[..., Sequence[float | None]]
+
+
+@dataclass(frozen=True)
+class Prompt:
+    text: str
+    images: Sequence[Path] = ()
+    """They come before the text."""
+    system: str | None = None
+    columns: Mapping[str, Any] = field(default_factory=dict)
+    """JSON values for the reward functions, which get a list of each under its name, such as `solution`."""
+
+
+def grpo(
+    model: str | Path, prompts: Sequence[Prompt], rewards: Sequence[Reward], settings: Grpo, out: Path
+) -> Summary:
+    """Train on the model's own replies, ranked by `rewards`, and write the model to `out / "model"`.
+
+    Rewards are called as TRL's `GRPOTrainer` calls them. The same call again resumes.
+    """
+    if importlib.util.find_spec("trl") is None:
+        raise UserError("GRPO needs TRL; install cpsft's grpo extra")
+    if not prompts:
+        raise UserError("GRPO was given no prompts")
+    family, result = load_family(model), out / "model"
+    if family.folder.resolve() == result.resolve():
+        raise UserError(f"training would replace its own base model {model}; change 'out'")
+    content = [
+        (each.text, each.system, [*map(file_digest, each.images)], {**each.columns}) for each in prompts
+    ]
+    names = [getattr(reward, "__name__", type(reward).__name__) for reward in rewards]
+    identity = fingerprint(weights_identity(family.folder), content, names, settings)
+    with Run(out / "checkpoints"):
+        if not (record := finished(result, identity)):
+            work = out / "checkpoints" / f"grpo-{identity[:12]}"
+            policy = load_weights(family, family.folder, torch.float32)
+            stored = stored_parameters(policy)
+            check_names(stored, family.folder)
+            steps = _train(family, policy, prompts, rewards, settings, work)
+            record = Record(
+                identity, "none", [step["loss"] for step in steps], [s["grad_norm"] for s in steps]
+            )
+            with atomic_path(result) as partial:
+                export(stored, policy, family.folder, partial)
+                record.write(partial)
+            remove(work)
+    if not any(record.gradient_norms):
+        note("GRPO learned nothing: for every prompt, all replies got the same reward.")
+    return Summary(result, len(prompts), record.losses, record.gradient_norms)
+
+
+def _train(
+    family: Family,
+    policy: Any,
+    prompts: Sequence[Prompt],
+    rewards: Sequence[Reward],
+    settings: Grpo,
+    work: Path,
+) -> list[dict[str, float]]:
+    import trl
+
+    gpu = torch.cuda.is_available()
+    replies = min(settings.prompts_per_step, len(prompts)) * settings.generations
+    per_pass = max(size for size in range(1, settings.replies_per_pass + 1) if replies % size == 0)
+    arguments = trl.GRPOConfig(
+        output_dir=str(work),
+        num_train_epochs=settings.epochs,
+        max_steps=settings.max_steps or -1,
+        num_generations=settings.generations,
+        per_device_train_batch_size=per_pass,
+        gradient_accumulation_steps=replies // per_pass,
+        max_completion_length=settings.max_tokens,
+        temperature=settings.temperature,
+        learning_rate=settings.learning_rate,
+        beta=settings.kl_weight,
+        seed=settings.seed,
+        bf16=gpu,
+        use_cpu=not gpu,
+        gradient_checkpointing=gpu,
+        logging_steps=1,
+        save_steps=settings.checkpoint_steps,
+        save_total_limit=2,
+        report_to="none",
+    )
+    transformers.set_seed(settings.seed)
+    lora = settings.lora and adapter_config(policy, family.decoder_of(policy), settings.lora)
+    for part in family.tower_of(policy):
+        part.requires_grad_(settings.train_tower)
+    # TRL prints its figures; standard output is the caller's.
+    with contextlib.redirect_stdout(sys.stderr):
+        trainer = trl.GRPOTrainer(
+            policy,
+            list(rewards),
+            arguments,
+            _dataset(family, prompts, settings),
+            processing_class=family.processor,
+            peft_config=lora,
+        )
+        # The state file is written last, so a checkpoint that has one is whole.
+        saved = [path.parent for path in work.glob("checkpoint-*/trainer_state.json")]
+        latest = max(saved, key=lambda path: int(path.name.partition("-")[2]), default=None)
+        trainer.train(resume_from_checkpoint=latest and str(latest))
+    return [entry for entry in trainer.state.log_history if "loss" in entry]
+
+
+def _dataset(family: Family, prompts: Sequence[Prompt], settings: Grpo) -> Any:
+    import datasets
+
+    paths = {str(path) for prompt in prompts for path in prompt.images}
+    sizes: dict[str, Size] = {
+        path: settings.image_size or shrunk(read_size(path), settings.max_side) for path in paths
+    }
+    if sizes and not family.tower:
+        raise UserError(f"the prompts have images, but the model in {family.folder} reads only text")
+    if sizes:
+        # TRL calls the processor without options, so they become its settings.
+        options = family.image_options(family.canvas(max(map(max, sizes.values()))))
+        images = family.processor.image_processor
+        family.processor.image_processor = type(images).from_dict(images.to_dict() | options)
+
+    def row(prompt: Prompt) -> dict[str, Any]:
+        system = [{"role": "system", "content": prompt.system}] if prompt.system else []
+        shown = {"images": list(map(str, prompt.images))} if sizes else {}
+        return {**prompt.columns, **shown, "prompt": [*system, {"role": "user", "content": prompt.text}]}
+
+    def loaded(batch: dict[str, Any]) -> dict[str, Any]:
+        return batch | {
+            "images": [[load_image(path, sizes[path]) for path in row] for row in batch["images"]]
+        }
+
+    rows = datasets.Dataset.from_list([row(prompt) for prompt in prompts])
+    return rows.with_transform(loaded) if sizes else rows
