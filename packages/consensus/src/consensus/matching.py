@@ -78,10 +78,9 @@ def _match(a: Answer, b: Answer, rounding: bool) -> Comparison:
 
 def _rule_out_other_readings(answer: Answer, other: Quantity | Ratio | Words) -> None:
     match answer, other:
-        case Quantity("A" | "B" | "C" | "D" | "E"), Quantity(value) if variables(value):
-            pass
-        case Quantity("A" | "B" | "C" | "D" | "E"), _:
-            raise Undecided("a choice letter cannot be compared with a value")
+        case Quantity(str("A" | "B" | "C" | "D" | "E")), _:
+            if not (isinstance(other, Quantity) and variables(other.value)):
+                raise Undecided("a choice letter cannot be compared with a value")
         case Relation("="), Quantity():
             raise Undecided("an equation cannot be compared with a value")
         case Ordered((Quantity(Fraction() as whole, None), Quantity(Fraction() as part)), ""), Quantity(

@@ -2,6 +2,8 @@
 
 import re
 import unicodedata
+from collections.abc import Iterable
+from typing import Any
 
 _SIGNS = {
     "-": "−–—‐‑‒﹣－➖",
@@ -120,8 +122,13 @@ def normalise(text: str) -> str:
     if "\\" in text:
         text = _COMMAND.sub(lambda command: _COMMANDS.get(command[1], command[0]), _unwrap(text))
     text = text.replace("$", "").replace("`", "").strip()
-    for pattern, replacement in _REWRITES:
-        text = pattern.sub(replacement, text)  # type: ignore[call-overload]
+    return rewrite(text, _REWRITES)
+
+
+def rewrite(text: str, rules: Iterable[tuple[re.Pattern[str], Any]]) -> str:
+    for pattern, replacement in rules:
+        if pattern.search(text):  # several times faster than a `sub` that finds nothing
+            text = pattern.sub(replacement, text)
     return text.strip()
 
 

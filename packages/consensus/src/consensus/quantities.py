@@ -6,7 +6,7 @@ from fractions import Fraction
 
 from consensus import exact
 from consensus.answers import Quantity
-from consensus.expressions import INVERSES, Tree, divide, negate, parse, variables
+from consensus.expressions import INVERSES, Tree, negate, parse, variables
 from consensus.units import DEGREE, RADIAN, Unit, find_unit, split_unit
 from consensus.verdicts import Comparison, Undecided, Unreadable, Verdict
 
@@ -56,10 +56,14 @@ def _number(text: str) -> Quantity:
         latex = re.sub(r"√\s*([\d.]+)", r"√{\1}", text).replace("√", "\\sqrt").replace("π", "\\pi ")
         return Quantity(("latex", latex))
     value, in_degrees = parse(text)
-    step = None
-    if (decimal := _DECIMAL.fullmatch(text)) and len((decimal[1] + decimal[2]).lstrip("0")) >= 2:
-        step = Fraction(1, 10 ** len(decimal[2]) * (100 if decimal[3] == "%" else 1))
-    return Quantity(value, DEGREE if in_degrees else None, step)
+    return Quantity(value, DEGREE if in_degrees else None, decimal_step(text))
+
+
+def decimal_step(text: str) -> Fraction | None:
+    decimal = _DECIMAL.fullmatch(text)
+    if decimal is None or len((decimal[1] + decimal[2]).lstrip("0")) < 2:
+        return None
+    return Fraction(1, 10 ** len(decimal[2]) * (100 if decimal[3] == "%" else 1))
 
 
 def _compound(text: str) -> Quantity | None:
@@ -109,6 +113,8 @@ def convert(quantity: Quantity, target: Unit | None) -> Tree:
 def same_value(a: Tree, b: Tree) -> bool:
     if a == b:
         return True
+    if type(a) is type(b) is Fraction:
+        return False
     left, right = exact.form(a), exact.form(b)
     if left is not None and right is not None:
         return left == right
@@ -130,18 +136,24 @@ def rounds_to(quantity: Quantity, decimal: Quantity) -> bool:
     """Halves round away from zero, as in school."""
     if decimal.step is None or not isinstance(decimal.value, Fraction):
         return False
-    tree = divide(convert(quantity, decimal.unit), decimal.step)
-    known = exact.form(tree)
-    steps = None if known is None else exact.approximate(known)
-    if steps is None and not variables(tree):
+    value = _approximate(convert(quantity, decimal.unit))
+    if value is None:
+        return False
+    steps, printed = value / decimal.step, int(decimal.value / decimal.step)
+    if 10**15 < abs(printed) < 10**18:
+        return bool(abs(steps / printed - 1) < 1e-15)  # a float printed in full, whose last digits are noise
+    return int(abs(steps) + Fraction(1, 2)) * (1 if steps > 0 else -1) == printed
+
+
+def _approximate(tree: Tree) -> Fraction | None:
+    if isinstance(tree, Fraction):
+        return tree
+    value = None if (known := exact.form(tree)) is None else exact.approximate(known)
+    if value is None and not variables(tree):
         from consensus import sandbox
 
-        steps = sandbox.ask("approximate", tree)
-    if steps is None:
-        return False
-    if 10**15 < abs(printed := decimal.value / decimal.step) < 10**18:
-        return bool(abs(steps / printed - 1) < 1e-15)  # a float printed in full, whose last digits are noise
-    return int(abs(steps) + Fraction(1, 2)) * (1 if steps > 0 else -1) * decimal.step == decimal.value
+        value = sandbox.ask("approximate", tree)
+    return value
 
 
 def _as_radians(quantity: Quantity, other: Quantity) -> Quantity:

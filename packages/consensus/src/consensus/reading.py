@@ -12,7 +12,7 @@ from consensus.expressions import Tree, negate, variables
 from consensus.extraction import stated_answer
 from consensus.matching import match
 from consensus.notation import normalise
-from consensus.quantities import convert, read_quantity
+from consensus.quantities import convert, decimal_step, read_quantity
 from consensus.spoken import to_signs
 from consensus.units import DEGREE
 from consensus.verdicts import OverLimit, Undecided, Unreadable
@@ -21,7 +21,7 @@ MAX_CHARACTERS = 1000
 MAX_ITEMS = 12
 MAX_BRACKET_DEPTH = 20
 
-_PLAIN = re.compile(r"(-?(?:0|[1-9]\d{0,15}))(°?)", re.ASCII)
+_PLAIN = re.compile(r"-?\d{1,16}(?:\.\d{1,16})?°?", re.ASCII)
 _THOUSANDS = re.compile(r"(?<![\d.])(?<!\d,)[1-9]\d{0,2}(?:,\d{3})+(?!,?\d)")
 _CHOICE = re.compile(r"(?:(?i:option|choice|选项?) ?)?(?:\(([A-Ea-e])\)|([A-Ea-e])\)|([A-E])(?:\.|: |$))(.*)")
 _BRACKET = r"(?P<open>[(\[{⦃])|(?P<close>[)\]}⦄])"
@@ -39,8 +39,9 @@ _NAMED_POINT = re.compile(r"([A-Z]'?) ?(\(.+,.+\))")
 @lru_cache(maxsize=8192)
 def read(text: str) -> Answer:
     """Read an answer, or the answer that a whole reply states."""
-    if plain := _PLAIN.fullmatch(text):
-        return Quantity(Fraction(int(plain[1])), DEGREE if plain[2] else None)
+    if _PLAIN.fullmatch(text):
+        number = text.removesuffix("°")
+        return Quantity(Fraction(number), DEGREE if number != text else None, decimal_step(number))
     text = stated_answer(text)
     if len(text) > MAX_CHARACTERS:
         raise Unreadable(f"it is longer than {MAX_CHARACTERS:,} characters")

@@ -2,6 +2,8 @@
 
 import re
 
+from consensus.notation import rewrite
+
 _SMALL = (
     "zero one two three four five six seven eight nine ten eleven twelve thirteen fourteen fifteen "
     "sixteen seventeen eighteen nineteen"
@@ -63,7 +65,7 @@ _REWRITES = [
         ),
         (r"^half$", "1/2"),
         (
-            r"(degrees?|hours?|minutes?|feet|foot|met..s?)(?:,| and|, and) (?=[\d.]+ (?:minute|second|inch|centi))",
+            r"(degrees?|hours?|minutes?|feet|foot|met..s?),?(?: and)? (?=[\d.]+ (?:minute|second|inch|centi))",
             r"\1 ",
         ),
         (r"^(?:a )?right angle$|^直角$", "90°"),
@@ -100,7 +102,4 @@ _HAS_WORDS = re.compile(r"[A-Za-z]{3}| to |\d ?x ?[\d√π]|[\u4e00-\u9fff]")
 
 
 def to_signs(text: str) -> str:
-    if _HAS_WORDS.search(text.replace("\\frac", "")):
-        for pattern, replacement in _REWRITES:
-            text = pattern.sub(replacement, text)  # type: ignore[call-overload]
-    return text.strip()
+    return rewrite(text, _REWRITES) if _HAS_WORDS.search(text.replace("\\frac", "")) else text
