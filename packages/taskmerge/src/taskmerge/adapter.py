@@ -23,6 +23,7 @@ _UNSUPPORTED = (
     "kasa_config",
     "layer_replication",
     "target_parameters",
+    "trainable_token_indices",
     "use_bdlora",
     "use_qalora",
 )
@@ -43,8 +44,8 @@ class AdaptedTensor(Tensor):
         down, up = (factor.floats().reshape(factor.shape[0], -1) for factor in (self.down, self.up))
         left, right = (down.T, up.T) if self.transposed else (up, down)
         width = self.row_size
-        for first in range(start, stop, 8 * BLOCK):
-            last = min(first + 8 * BLOCK, stop)
+        for first in range(start, stop, 2 * BLOCK):
+            last = min(first + 2 * BLOCK, stop)
             top, bottom = first // width, math.ceil(last / width)
             with np.errstate(all="ignore"):  # the merge names any value that is not finite
                 rows = left[top:bottom] @ right
@@ -69,12 +70,13 @@ def apply_adapter(adapter: Checkpoint, origin: Checkpoint) -> Checkpoint:
 
     tensors = dict(origin.tensors)
     changed = list(dict.fromkeys([*saved, *factors]))
-    embedding = origin.tied_embedding()
-    if embedding and not any(HEAD.search(name) for name in tensors):
-        # An adapter can change a tied embedding and its output layer apart from each other.
-        head = next((name for name in changed if HEAD.search(name)), None)
-        if head or embedding.name in match_names(changed, tensors).values():
-            tensors[head or "lm_head.weight"] = embedding
+    if (embedding := origin.embedding_name) and origin.may_be_tied and not origin.head_name:
+        # peft trains a tied embedding and its output layer apart, unless it is told otherwise.
+        head = next(filter(HEAD.search, changed), None)
+        if head or (
+            embedding in match_names(changed, tensors).values() and not config.get("ensure_weight_tying")
+        ):
+            tensors[head or "lm_head.weight"] = tensors[embedding]
 
     targets = match_names(changed, tensors)
     for name in changed:

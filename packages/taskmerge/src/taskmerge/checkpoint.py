@@ -1,6 +1,7 @@
 """A model's folder, known by its headers and config."""
 
-from collections.abc import Callable, Iterable
+import re
+from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -9,6 +10,7 @@ from runkit import UserError, locate_model, read_json
 from taskmerge.names import EMBEDDING, HEAD
 from taskmerge.tensors import FLOATS, STORAGE, StoredTensor, Tensor, read_header
 
+SINGLE = "model.safetensors"
 INDEX = "model.safetensors.index.json"
 ADAPTER_CONFIG = "adapter_config.json"
 PICKLES = (".bin", ".pt", ".pth", ".ckpt", ".pkl")
@@ -30,14 +32,16 @@ class Checkpoint:
         flags = self.setting("tie_word_embeddings")
         return any(flags) or not flags  # older configs leave out what was then the default
 
-    def tied_embedding(self) -> Tensor | None:
-        """The tensor that stands in for an embedding or output layer that is not stored."""
-        for kind in (EMBEDDING, HEAD):
-            found = [tensor for name, tensor in self.tensors.items() if kind.search(name)]
-            found = [tensor for tensor in found if tensor.name.endswith("shared.weight")] or found
-            if found:
-                return found[0] if len(found) == 1 and self.may_be_tied else None
-        return None
+    @property
+    def embedding_name(self) -> str | None:
+        """The token embedding, if there is just one."""
+        found = list(filter(EMBEDDING.search, self.tensors))
+        found = [name for name in found if name.endswith("shared.weight")] or found
+        return found[0] if len(found) == 1 else None
+
+    @property
+    def head_name(self) -> str | None:
+        return next(filter(HEAD.search, self.tensors), None)
 
 
 def text_sections(config: dict[str, Any]) -> list[dict[str, Any]]:
@@ -55,50 +59,56 @@ def read_object(path: Path) -> dict[str, Any]:
 
 
 def open_checkpoint(name: str, *, headers_only: bool = False) -> Checkpoint:
-    folder = locate_model(name)
-    header = _local_header(folder)
-    config = read_object(folder / "config.json")
-    tensors = _gather(header(file) for file in _weight_files(name, folder, header))
-    checkpoint = Checkpoint(name, folder, tensors, config, is_adapter=_is_adapter(folder))
+    is_remote = headers_only and not Path(name).expanduser().exists()
+    if is_remote:
+        from taskmerge import hub  # slow to import
+
+    folder = hub.small_files(name) if is_remote else locate_model(name)
+    is_adapter = (folder / ADAPTER_CONFIG).exists() and not any(
+        (folder / f).exists() for f in (SINGLE, INDEX)
+    )
+
+    def header(path: Path) -> list[StoredTensor]:
+        if path.is_file():
+            return read_header(path)
+        if is_remote:
+            return hub.remote_header(name, path)
+        raise UserError(f"{path} is missing; download or copy the whole model")
+
+    files = _weight_files(folder)
+    if not files and is_remote:
+        files = ["adapter_model.safetensors" if is_adapter else SINGLE]
+    tensors = _gather(header(folder / file) for file in files)
+    if not tensors:
+        raise UserError(f"{name} has no weights in safetensors files; give a model saved as safetensors")
+    checkpoint = Checkpoint(name, folder, tensors, read_object(folder / "config.json"), is_adapter)
     _refuse_quantised(checkpoint)
     return checkpoint
 
 
-Header = Callable[[str], list[StoredTensor]]
-
-
-def _local_header(folder: Path) -> Header:
-    def header(file: str) -> list[StoredTensor]:
-        if not (folder / file).is_file():
-            raise UserError(f"{folder / file} is missing; download or copy the whole model")
-        return read_header(folder / file)
-
-    return header
-
-
-def _is_adapter(folder: Path) -> bool:
-    has_full_weights = (folder / INDEX).exists() or (folder / "model.safetensors").exists()
-    return (folder / ADAPTER_CONFIG).exists() and not has_full_weights
-
-
-def _weight_files(name: str, folder: Path, header: Header) -> list[str]:
+def _weight_files(folder: Path) -> list[str]:
     files = sorted(path.name for path in folder.iterdir() if not path.name.startswith("."))
     # The order in which transformers looks.
-    if "model.safetensors" in files:
-        return ["model.safetensors"]
+    if SINGLE in files:
+        return [SINGLE]
     if INDEX in files:
         shards = read_object(folder / INDEX).get("weight_map")
-        if not isinstance(shards, dict) or not shards:
+        if not isinstance(shards, dict):
             raise UserError(f"{folder / INDEX} has no weight_map; copy it from the model again")
         return sorted({str(shard) for shard in shards.values()})
-    if shards := [file for file in files if file.endswith(".safetensors")]:
-        return shards
-    if pickles := [file for file in files if file.endswith(PICKLES) and "model" in file]:
+    shards = [file for file in files if file.endswith(".safetensors")]
+    for shard in shards:
+        if (numbered := re.search(r"-of-(\d+)\.safetensors$", shard)) and len(shards) < int(numbered[1]):
+            raise UserError(
+                f"{folder} has {len(shards)} of {int(numbered[1])} shards; download or copy the whole model"
+            )
+    pickles = [file for file in files if file.endswith(PICKLES) and not file.startswith("training_args")]
+    if pickles and not shards:
         raise UserError(
             f"{folder / pickles[0]} holds pickled weights, which can run code when read; "
             "save the model as safetensors"
         )
-    raise UserError(f"{name} has no .safetensors file; give a model that was saved as safetensors")
+    return shards
 
 
 def _gather(headers: Iterable[list[StoredTensor]]) -> dict[str, Tensor]:

@@ -13,6 +13,8 @@ from taskmerge.checkpoint import Checkpoint
 
 
 def refuse_occupied(out: Path, *, overwrite: bool) -> None:
+    if out.is_mount() or Path.cwd().is_relative_to(out.resolve()):
+        raise UserError(f"{out} is a mount point or is in use as the working folder; name a folder inside it")
     if not out.exists() or (out.is_dir() and not any(out.iterdir())):
         return
     if not any(out.glob("model*.safetensors")):
@@ -23,12 +25,8 @@ def refuse_occupied(out: Path, *, overwrite: bool) -> None:
 
 def refuse_inputs(out: Path, models: Collection[Checkpoint]) -> None:
     for model in models:
-        paths = [model.folder, *model.folder.iterdir()]  # files may be links into `out`
-        if any(
-            path.resolve().is_relative_to(out.resolve())
-            for path in paths
-            if path == model.folder or path.is_file()
-        ):
+        paths = [model.folder, *filter(Path.is_file, model.folder.iterdir())]  # files may be links
+        if any(path.resolve().is_relative_to(out.resolve()) for path in paths):
             raise UserError(f"{out} holds the input {model.name}; choose another folder")
 
 

@@ -30,12 +30,13 @@ def _from_bf16(stored: Any) -> Any:
 
 
 def _from_f16(stored: Any) -> Any:
-    magnitude = u32(u32(stored) & 0x7FFF)
-    normal = u32((magnitude << 13) + ((127 - 15) << 23))
-    subnormal = f32(f32(np.int32(magnitude)) * f32(2.0**-24)).view(u32)
-    bits = subnormal if magnitude < 0x400 else normal
-    special = u32(_INFINITY) if magnitude >= 0x7C00 else u32(0)
-    return u32(bits | special | (u32(stored) & _SIGN)).view(f32)
+    bits = u32(stored)
+    shifted = u32(u32(bits << 17) >> 4)
+    # The product maps fp16's largest exponent to fp32's; the difference normalises a subnormal.
+    normal = u32(shifted + (224 << 23)).view(f32) * f32(2.0**-112)
+    subnormal = u32(shifted + (113 << 23)).view(f32) - f32(2.0**-14)
+    magnitude = subnormal if np.int32(shifted) < np.int32(1 << 23) else normal
+    return u32(f32(magnitude).view(u32) | u32(bits & _SIGN)).view(f32)
 
 
 def _to_bf16(value: Any, like: Any) -> Any:
@@ -93,17 +94,23 @@ def round_nearest(out: Array, exact: Array) -> bool:
     return bool(largest < _INFINITY and np.isfinite(_widen(_narrow(u32(largest).view(f32), out))))
 
 
+@njit
+def _scramble(state: Any) -> Any:
+    state = u32(u32(state ^ (state >> 16)) * u32(0x85EBCA6B))
+    state = u32(u32(state ^ (state >> 13)) * u32(0xC2B2AE35))
+    return u32(state ^ (state >> 16))
+
+
 @njit(nogil=True, cache=True)
-def dither(out: Array, exact: Array, key: np.uint64, first: int) -> None:
+def dither(out: Array, exact: Array, key: int, first: int) -> None:
     """Move each rounded value to its other neighbour as often as makes its mean exact.
 
-    The draw depends on the value's index alone (SplitMix64), not on blocks or threads.
+    The draw is a hash (MurmurHash3's finaliser) of the value's index, so blocks and threads do not change it.
     """
+    low, high = u32(key), u32((key >> 32) + (first >> 32))
     for i in range(len(out)):
-        state = key + np.uint64(first + i) * np.uint64(0x9E3779B97F4A7C15)
-        state = (state ^ (state >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
-        state = (state ^ (state >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
-        draw = f32(np.int32(state >> np.uint64(40))) * f32(2.0**-24)
+        state = _scramble(u32(_scramble(u32(u32(first) + u32(i) + low)) ^ high))
+        draw = f32(np.int32(state >> 8)) * f32(2.0**-24)
         value, nearest = abs(_widen(exact[i])), abs(_widen(out[i]))
         other = out.dtype.type(out[i] + (1 if value >= nearest else -1))
         step = abs(abs(_widen(other)) - nearest)

@@ -16,9 +16,14 @@ _RENAMES = [
     (r"\.parametrizations\.weight\.original0$", ".weight_g"),
     (r"\.parametrizations\.weight\.original1$", ".weight_v"),
 ]
+_TOWER = re.compile(r"\b(?:vision_model|text_model)\b")
 
-EMBEDDING = re.compile(r"(^|\.)(embed_tokens|embed_in|wte|shared|(word_|tok_)?embeddings?)\.weight$")
-HEAD = re.compile(r"(^|\.)(lm_head|embed_out|proj_out|(lm_head|predictions)\.decoder)\.weight$")
+EMBEDDING = re.compile(r"(^|\.)(embed_tokens|embed_in|wte|shared|(word_|tok_|backbone\.)embeddings)\.weight$")
+# The model's own output layer, not that of a draft or speech model inside it.
+HEAD = re.compile(
+    r"^((_orig_mod|module|model|language_model|llm)\.)*"
+    r"(lm_head|embed_out|proj_out|(lm_head|cls\.predictions)\.decoder)\.weight$"
+)
 HEAD_BIAS = re.compile(r"(^|\.)(lm_head|predictions)(\.decoder)?\.bias$")
 # Constants that older versions saved and newer ones compute.
 STALE_BUFFER = re.compile(r"\.(rotary_emb\.inv_freq|position_ids|(attn|attention)\.(masked_)?bias)$")
@@ -43,7 +48,11 @@ def match_names(names: Collection[str], wanted: Collection[str]) -> dict[str, st
         ours, theirs = [n for n in ours if n not in matched], [n for n in theirs if n not in taken]
         if not ours:
             break
-    return matched
+    return {
+        name: other
+        for name, other in matched.items()
+        if len(set(_TOWER.findall(f"{name} {other}"))) < 2 or name == other
+    }
 
 
 def _respelled(name: str, depth: int) -> str:

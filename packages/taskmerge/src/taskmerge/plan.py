@@ -15,6 +15,8 @@ from taskmerge.report import Accounts
 from taskmerge.tensors import FLOATS, STORAGE, TORCH_NAMES, Tensor, same_values
 from taskmerge.vocabulary import read_tokens
 
+_SAME_LAYOUT = "the layouts differ, so save both models with one version of transformers"
+
 
 @dataclass(frozen=True)
 class Term:
@@ -71,7 +73,7 @@ def make_plan(recipe: Recipe, inputs: Inputs, accounts: Accounts, *, headers_onl
     shards = _shard_names(inputs)
     planned = []
     for name, base in inputs.base.tensors.items():
-        key = inputs.tied_to.get(name, name)
+        key = accounts.tied.get(name, name)
         terms = tuple(_terms(name, key, inputs))
         shape = base.shape
         if base.dtype not in FLOATS:
@@ -108,7 +110,7 @@ def _terms(name: str, key: str, inputs: Inputs) -> Iterator[Term]:
 
 
 def _refuse_idle_patterns(inputs: Inputs, accounts: Accounts) -> None:
-    names = [*(name for name in inputs.base.tensors if name not in inputs.tied_to), *accounts.left_out]
+    names = [*(name for name in inputs.base.tensors if name not in accounts.tied), *accounts.left_out]
     for vector in inputs.vectors:
         for glob in vector.settings.patterns:
             if not any(fnmatchcase(name, glob) for name in names):
@@ -142,9 +144,6 @@ def _check_shapes(name: str, base: Tensor, term: Term, *, first_axis: int = 0) -
                 f"tensor '{name}' is {base.dtype} in {base.file} but {other.dtype} in {other.file}; "
                 "save both models in bf16, fp16 or fp32"
             )
-
-
-_SAME_LAYOUT = "the layouts differ, so save both models with one version of transformers"
 
 
 def _refuse_transposed(name: str, base: Tensor, term: Term) -> None:

@@ -1,6 +1,7 @@
 """What to merge: a base model and the vectors to add to it."""
 
 import itertools
+from collections.abc import Iterable
 from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Annotated, Any, Literal
@@ -17,7 +18,7 @@ ModelName = Annotated[
     BeforeValidator(lambda name: str(name.expanduser().absolute()) if isinstance(name, Path) else name),
     Field(min_length=1),
 ]
-Weight = Annotated[float, Field(strict=True)]
+Weight = Annotated[float, Field(strict=True, ge=-1_000_000, le=1_000_000)]
 
 
 class Vector(runkit.Settings):
@@ -35,7 +36,7 @@ class Vector(runkit.Settings):
     @field_validator("weight", mode="before")
     @classmethod
     def _as_sweep(cls, weight: Any) -> Any:
-        return weight if isinstance(weight, list | tuple) else (weight,)
+        return tuple(weight) if isinstance(weight, Iterable) and not isinstance(weight, str) else (weight,)
 
     def pattern_weight(self, name: str) -> float | None:
         return next((weight for glob, weight in self.patterns.items() if fnmatchcase(name, glob)), None)

@@ -15,6 +15,7 @@ from taskmerge.names import has_token_rows
 from taskmerge.plan import Plan
 from taskmerge.recipe import Recipe
 from taskmerge.tensors import TORCH_NAMES
+from taskmerge.vocabulary import read_tokens
 
 RECORD = "taskmerge.json"
 TEMPLATE = "chat_template.jinja"
@@ -35,6 +36,7 @@ _NEVER_COPIED = (
     *("config.json", "adapter_config.json", "params.json", "README.md", RECORD, "train*", "*results.json"),
     ".*",
 )
+_TOKEN_IDS = ("bos_token_id", "eos_token_id", "pad_token_id")
 _BOOKKEEPING = ("_*", "*dtype", "transformers_version", "use_cache", "*_token_id", "vocab_size", "tie_word*")
 
 
@@ -80,9 +82,8 @@ def choose_side_files(recipe: Recipe, inputs: Inputs, plan: Plan, weights: tuple
         texts[TEMPLATE] = template  # it was inside a tokenizer config, which may have been replaced
     for vector in inputs.vectors:
         if _template(vector.tuned) not in (None, _template(vector.origin)):
-            notes.append(
-                f"{vector.tuned.name} has its own chat template; the output has that of {template_owner.name}"
-            )
+            verdict = "has" if template == _template(vector.tuned) else "does not have"
+            notes.append(f"{vector.tuned.name} has its own chat template, which the output {verdict}")
     config_owner = donor if is_whole and donor.config else base
     for vector in inputs.vectors:
         if changes := _differences(vector.origin.config, vector.tuned.config):
@@ -110,7 +111,7 @@ def _donor(recipe: Recipe, inputs: Inputs, plan: Plan, weights: tuple[float, ...
         candidates = [
             (vector, weight)
             for vector, weight in candidates
-            if weight > 0 and _template(vector.origin) == _template(inputs.base)
+            if weight > 0 and _prompted_alike(vector.origin, inputs.base)
         ]
     if not candidates:
         return inputs.base, False
@@ -135,6 +136,16 @@ def _template(model: Checkpoint) -> object:
             return file.read()
     holders = ("chat_template.json", "tokenizer_config.json")
     return next(filter(None, (read_object(model.folder / f).get("chat_template") for f in holders)), None)
+
+
+def _prompted_alike(origin: Checkpoint, base: Checkpoint) -> bool:
+    """A pretrained model may have its instruct model's template, yet lack its tokens or stop at others."""
+
+    def prompting(model: Checkpoint) -> tuple[object, ...]:
+        stop = read_object(model.folder / "generation_config.json").get("eos_token_id")
+        return _template(model), stop, read_tokens(model.folder).count
+
+    return origin.folder == base.folder or prompting(origin) == prompting(base)
 
 
 def _differences(origin: dict[str, Any], tuned: dict[str, Any]) -> list[str]:
@@ -170,7 +181,7 @@ def _config(owner: Checkpoint, donor: Checkpoint, inputs: Inputs, plan: Plan) ->
         for side in (inputs.base, owner)
         if has_token_rows(tensor.name) and tensor.name in side.tensors and tensor.shape
     }
-    for section, donated in zip(text_sections(config), text_sections(donor.config) * 2, strict=False):
+    for section, donated in zip(text_sections(config), text_sections(donor.config), strict=False):
         section |= {key: value for key, value in donated.items() if key in section and key in _TOKEN_IDS}
         if section.get("vocab_size") in rows:
             section["vocab_size"] = rows[section["vocab_size"]]
@@ -180,6 +191,3 @@ def _config(owner: Checkpoint, donor: Checkpoint, inputs: Inputs, plan: Plan) ->
         elif not owner.may_be_tied:
             section["tie_word_embeddings"] = True
     return config
-
-
-_TOKEN_IDS = ("bos_token_id", "eos_token_id", "pad_token_id")

@@ -10,11 +10,12 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
+from threadpoolctl import threadpool_limits
 
 import runkit
 from taskmerge import kernels
 from taskmerge.checkpoint import INDEX
-from taskmerge.plan import Plan, PlannedTensor, Span, Term
+from taskmerge.plan import Plan, PlannedTensor, Span
 from taskmerge.recipe import Recipe
 from taskmerge.tensors import BLOCK, FLOATS, STORAGE, Array, StoredTensor, Tensor, widened, write_header
 
@@ -44,7 +45,8 @@ def write_weights(recipe: Recipe, plan: Plan, folders: dict[Path, tuple[float, .
                 np.add(sums, future.result(), out=sums)
                 bar.update(size)
 
-        with ThreadPoolExecutor(threads) as pool:
+        # An adapter's products run on our threads; BLAS's own would fight them for the cores.
+        with threadpool_limits(1, "blas"), ThreadPoolExecutor(threads) as pool:
             for tensor, piece in _pieces(plan):
                 future = pool.submit(_write_piece, recipe, tensor, piece, outputs)
                 pending.append((future, piece.stop - piece.start))
@@ -101,7 +103,7 @@ class _Blender:
         self.out = np.empty(size, STORAGE[tensor.dtype])
         self.noise = None
         if recipe.rounding == "stochastic" and tensor.dtype != "F32":
-            self.noise = np.uint64(runkit.seeded(recipe.seed, tensor.noise_key).getrandbits(64))
+            self.noise = runkit.seeded(recipe.seed, tensor.noise_key).getrandbits(63)
 
     def blend(self, blocks: tuple[Array, ...], first: int, weights: tuple[float, ...], sums: Array) -> Array:
         if self.tensor.dtype not in FLOATS:
@@ -126,14 +128,14 @@ class _Blender:
         return out
 
     def _sum(self, blocks: tuple[Array, ...], weights: tuple[float, ...]) -> Array:
-        active: list[tuple[Term, int, int]] = [entry for entry in self.terms if entry[0].weight(weights)]
-        if len(active) == 1 and active[0][0].weight(weights) == 1 and active[0][2] == 0:
-            return blocks[active[0][1]]  # base + (tuned - base) is not always tuned in floating point
+        active = [(w, tuned, origin) for term, tuned, origin in self.terms if (w := term.weight(weights))]
         exact = blocks[0]
-        for step, (term, tuned, origin) in enumerate(active):
+        for step, (weight, tuned, origin) in enumerate(active):
+            if weight == 1 and len(active) == 1 and blocks[origin] is exact:
+                return blocks[tuned]  # base + (tuned - base) is not always tuned in floating point
             # Two buffers in turn: a loop that writes over its own input is not vectorised.
             total = self.totals[step % 2, : len(exact)]
-            kernels.add_vector(total, exact, blocks[tuned], blocks[origin], np.float32(term.weight(weights)))
+            kernels.add_vector(total, exact, blocks[tuned], blocks[origin], np.float32(weight))
             exact = total
         return exact
 

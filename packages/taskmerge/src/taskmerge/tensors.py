@@ -75,7 +75,7 @@ class StoredTensor(Tensor):
 
 def widened(block: Array) -> Array:
     if block.dtype == FLOATS["BF16"]:
-        return (block.astype(np.uint32) << 16).view(np.float32)
+        return np.left_shift(block, 16, dtype=np.uint32).view(np.float32)
     return block.view(np.float16).astype(np.float32) if block.dtype == FLOATS["F16"] else block
 
 
