@@ -105,6 +105,9 @@ class Benchmark(ABC):
         `verdict` is what `judge` returned, or `{"pred": ...}` for an answer that is already extracted.
         """
 
+    def prepare(self, questions: Sequence[Question], model: str) -> None:  # noqa: B027
+        """Called before the first `prompt`."""
+
     def needs_judge(self, question: Question) -> bool:
         return False
 
@@ -121,6 +124,11 @@ class Benchmark(ABC):
 
     def questions(self) -> list[Question]:
         """The questions that the settings select, in the data's order."""
+        questions = self.loaded()
+        tasks = self.select(sorted({question.task for question in questions}))
+        return [question for question in self._draw(questions) if question.task in tasks]
+
+    def loaded(self) -> list[Question]:
         try:
             questions = self.load()
         except (KeyError, TypeError, ValueError, AttributeError) as error:
@@ -130,8 +138,11 @@ class Benchmark(ABC):
             ) from error
         if not questions:
             raise UserError(f"{self.settings.data or 'the data'} holds no questions")
-        tasks = self.select(sorted({question.task for question in questions}))
-        return [question for question in self._draw(questions) if question.task in tasks]
+        return questions
+
+    def note(self, message: str) -> None:
+        if message not in self.notes:
+            self.notes.append(message)
 
     def select(self, tasks: Sequence[str]) -> list[str]:
         """The tasks, named as paths such as `rag/nq`, that have a part named in the settings."""

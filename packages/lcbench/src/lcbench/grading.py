@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import hashlib
+import json
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
@@ -54,7 +56,7 @@ async def judge_all(benchmark: Benchmark, pairs: Pairs, client: Client) -> None:
     rounds = runkit.read_json(counter) if counter and counter.exists() else 1
     judge = Judge(client, benchmark.prompts, JUDGE_ATTEMPTS * rounds)
     if judge.is_weak:
-        benchmark.notes.append(
+        benchmark.note(
             f"The judge, {client.name}, is too small to read answers reliably: "
             "this score shows the machinery, not the model."
         )
@@ -95,10 +97,11 @@ def grade_all(benchmark: Benchmark, pairs: Pairs) -> None:
 def data_protocol(benchmark: Benchmark, questions: Sequence[Question]) -> Row:
     settings = benchmark.settings
     limit = settings.limit or benchmark.limit
+    digest = hashlib.sha256()
+    for each in questions:  # one at a time, as their contexts can add up to gigabytes
+        digest.update(json.dumps([each.key, each.text, each.answer, each.details]).encode())
     return {
-        "data": runkit.fingerprint([(each.key, each.text, each.answer, each.details) for each in questions])[
-            :16
-        ],
+        "data": digest.hexdigest()[:16],
         "limit": limit,
         "seed": settings.seed if limit else None,
         "prompts": benchmark.prompts.describe(),

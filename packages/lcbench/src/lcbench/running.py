@@ -33,11 +33,10 @@ async def evaluate(name: str, models: Models, settings: Evaluation) -> Result:
 
     with runkit.Run(out):
         client = await models.client(settings.model, role="evaluated")
+        benchmark.prepare(questions, client.name)
         judge = await _judge(benchmark, questions, models)
         if judge and judge.identity == client.identity:
-            benchmark.notes.append(
-                "The model judged its own replies; use one --judge for runs that you compare."
-            )
+            benchmark.note("The model judged its own replies; use one --judge for runs that you compare.")
         asker = _Asker(benchmark, client, out, chat=await _needs_chat(benchmark, client))
         await asker.ask_all(name, pairs)
         if not judge or judge.identity != client.identity:
@@ -73,7 +72,7 @@ async def _needs_chat(benchmark: Benchmark, client: Client) -> bool:
         try:
             await client.reply(Request((user("Hello"), assistant("Hello")), Sampling(max_tokens=1)))
         except (ModelError, Dropped):
-            benchmark.notes.append("The server cannot continue a prefilled reply, so it was asked in chat.")
+            benchmark.note("The server cannot continue a prefilled reply, so it was asked in chat.")
             return True
     return False
 

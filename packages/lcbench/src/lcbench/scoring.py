@@ -33,7 +33,7 @@ async def score(name: str, predictions: Path, settings: Evaluation, models: Mode
     questions = benchmark.questions()
     rows = [pending(question) for question in questions]
     if strangers := _fill(predictions, questions, rows):
-        benchmark.notes.append(f"Left out: {strangers} predictions for questions that are not in the data.")
+        benchmark.note(f"Left out: {strangers} predictions for questions that are not in the data.")
     pairs = list(zip(questions, rows, strict=True))
 
     model, protocol = _origin(name, predictions, rows)

@@ -41,7 +41,7 @@ def read_table(path: Path, required: Sequence[str]) -> Iterator[Row]:
         return (row for _, row in runkit.read_rows(path, required))
     import pyarrow.parquet
 
-    return (row for batch in pyarrow.parquet.ParquetFile(path).iter_batches() for row in batch.to_pylist())
+    return (row for batch in pyarrow.parquet.ParquetFile(path).iter_batches(256) for row in batch.to_pylist())
 
 
 def from_hub(repository: str, *patterns: str, revision: str | None = None) -> Path:

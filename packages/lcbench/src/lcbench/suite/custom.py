@@ -26,7 +26,7 @@ class Custom(DocumentBenchmark):
             raise UserError("the benchmark 'custom' needs --data, a file of doc_id, question and answer")
         table = find_file(self.settings.data, *FILES)
         if not self.settings.judge:
-            self.notes.append("Replies without a verdict were scored by rule, which cannot see a paraphrase.")
+            self.note("Replies without a verdict were scored by rule, which cannot see a paraphrase.")
         rows = runkit.read_rows(table, ["doc_id", "question", "answer"], ALIASES)
         return [
             Question(

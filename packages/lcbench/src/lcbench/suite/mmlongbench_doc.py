@@ -21,27 +21,32 @@ FORMATS = ("Int", "Float", "Str", "List", "None")
 
 
 class MMLongBenchDoc(DocumentBenchmark):
+    has_own_documents = True
+    documents_revision: str | None = None
+
     def load(self) -> list[Question]:
-        questions = [_question(row, document) for row, document in self.rows()]
+        questions = [_question(row, document) for row, document in self.rows(self.table())]
         self.audit(questions)
         return questions
 
     def table(self) -> Path:
         return find_file(self.settings.data or from_hub(HUB, "data/*.parquet"), *FILES)
 
-    def published_documents(self) -> Path | None:
-        return None if self.settings.data else from_hub(HUB, "documents/*") / "documents"
+    def documents(self, table: Path) -> Path:
+        """The folder of PDFs: beside the table or its folder, or else the published one."""
+        if self.settings.data:
+            near = [table.parent / "documents", table.absolute().parent.parent / "documents"]
+            if folder := next(filter(Path.is_dir, near), None):
+                return folder
+            if self.has_own_documents or any(table.parent.glob("*.pdf")):
+                return table.parent
+        return from_hub(HUB, "documents/*", revision=self.documents_revision) / "documents"
 
-    def rows(self) -> Iterator[tuple[Row, Path | None]]:
-        table = self.table()
+    def rows(self, table: Path) -> Iterator[tuple[Row, Path | None]]:
         if table.suffix.lower() == ".tsv":
             yield from ((row, files[0] if files else None) for row, files in read_tsv(table, self.unpack_to))
             return
-        folder = None
-        if self.unpack_to:
-            near = [table.parent / "documents", table.absolute().parent.parent / "documents"]
-            folder = next(filter(Path.is_dir, near), None) if self.settings.data else None
-            folder = folder or self.published_documents() or table.parent
+        folder = self.documents(table) if self.unpack_to else None
         for row in read_table(table, ["doc_id", "question", "answer"]):
             yield row, folder and folder / row["doc_id"]
 
@@ -59,7 +64,7 @@ class MMLongBenchDoc(DocumentBenchmark):
             - len({(each.key["doc_id"], each.text) for each in questions}),
         }
         if found := [f"{fault}: {count}" for fault, count in faults.items() if count]:
-            self.notes.append(f"Faults in the data ({'; '.join(found)}).")
+            self.note(f"Faults in the data ({'; '.join(found)}).")
 
     def grade(self, question: Question, answer: str, verdict: Row | None) -> Grade:
         gold, kind = question.answer, question.details["answer_format"]
