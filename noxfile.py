@@ -51,3 +51,41 @@ def merge_benchmark(session: nox.Session) -> None:
     session.run(
         sys.executable, "benchmarks/merge.py", "--mergekit", mergekit, *session.posargs, external=True
     )
+
+
+@nox.session(default=False, venv_backend="uv")
+def vllm(session: nox.Session) -> None:
+    """Hold our requests and the in-process engine to real vLLM. It needs no GPU, but 9 GB of disk."""
+    packages = ["-e", "packages/runkit[hub]", "-e", "packages/vlmcall[vllm]", "vllm==0.36.0"]
+    tools = ["hypothesis", "pytest", "pytest-asyncio", "pytest-timeout"]
+    session.install("--no-config", "--no-sources", *packages, *tools)
+    # Without a GPU, vLLM starts only with the first two. The rest keep it from calling home.
+    quiet = {"CUDA_VISIBLE_DEVICES": "", "VLLM_TARGET_DEVICE": "cpu", "VLLM_HOST_IP": "127.0.0.1"}
+    quiet |= dict.fromkeys(["DO_NOT_TRACK", "HF_HUB_DISABLE_TELEMETRY", "VLLM_NO_USAGE_STATS"], "1")
+    quiet |= {"HF_HUB_DISABLE_UPDATE_CHECK": "1", "VLLM_COMMAND": f"{session.bin}/vllm"}
+    session.run("pytest", "-q", "-m", "slow", "packages/vlmcall/tests/test_vllm_engine.py", env=quiet)
+    session.run(
+        sys.executable,
+        "-m",
+        "pytest",
+        "-q",
+        "-m",
+        "slow",
+        "tests/test_vllm_server.py",
+        env=quiet,
+        external=True,
+    )
+
+
+@nox.session(default=False)
+def real_model(session: nox.Session) -> None:
+    """Run SmolVLM-256M behind `transformers serve`."""
+    session.run("pytest", "-q", "-m", "slow", "tests/test_transformers_serve.py", *session.posargs)
+
+
+@nox.session(default=False, venv_backend="uv", reuse_venv=True)
+def swift_export(session: nox.Session) -> None:
+    """Load tracefmt's export in ms-swift, which needs an environment of its own."""
+    session.install("--no-config", "ms-swift==4.6.0", "qwen-vl-utils", "torch==2.14.1", "torchvision==0.29.1")
+    test = ["-m", "pytest", "-q", "-m", "slow", "packages/tracefmt/tests/test_swift.py"]
+    session.run(sys.executable, *test, env={"SWIFT_PYTHON": f"{session.bin}/python"}, external=True)

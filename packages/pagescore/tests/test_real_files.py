@@ -86,6 +86,10 @@ def files():
         "bad-scan.pdf": pdf(
             page(b"300 0 0 200 0 0 cm /I Do", resources=lost_image), objects=[stream(b"no picture", jpeg)]
         ),
+        "bad-logo.pdf": pdf(
+            page(b"q 9 0 0 9 0 0 cm /I Do Q " + BLACK_SQUARE, resources=lost_image),
+            objects=[stream(b"no picture", jpeg)],
+        ),
         "bad-operator.pdf": pdf(page(BLACK_SQUARE + b" nonsense")),
         "long.pdf": numbered_pdf(9),
         **{f"scans/p{number}.png": encoded(grey(number * 20), "PNG") for number in (1, 2, 10)},
@@ -169,6 +173,7 @@ def test_damaged_pages_fail_alone_and_differ_from_blank_ones(corpus):
 
 def test_a_page_that_draws_with_complaints_keeps_them(corpus):
     assert "nonsense" in corpus.rows["bad-operator.pdf"]["warnings"]["1"]
+    assert list(corpus.rows["bad-logo.pdf"]["warnings"]) == ["1"]
     assert corpus.rows["plain.pdf"]["warnings"] == {}
 
 

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import pymupdf
 from PIL import Image
+from pymupdf import mupdf
 
 from runkit import Dropped, one_line
 
@@ -29,12 +30,12 @@ class Pdf:
                 fix = "the password is wrong" if password else "give its password, or save an unlocked copy"
                 raise Dropped("locked with a password", fix)
             self.page_count: int = self._document.page_count
-        except (RuntimeError, pymupdf.mupdf.FzErrorBase) as error:
+        except (RuntimeError, mupdf.FzErrorBase) as error:
             raise Dropped("damaged file", one_line(error.__cause__ or error)) from error
         if not self.page_count:
             raise Dropped("damaged file" if self._document.is_repaired else "empty file", "it has no pages")
         # Faults of the whole page tree show at the first load, and must not be laid on some page.
-        with suppress(RuntimeError, ValueError, pymupdf.mupdf.FzErrorBase):
+        with suppress(RuntimeError, ValueError, mupdf.FzErrorBase):
             self._document.load_page(0)
 
     def draw(self, number: int, max_side: int) -> tuple[Image.Image, str]:
@@ -42,8 +43,16 @@ class Pdf:
         pymupdf.TOOLS.reset_mupdf_warnings()
         page = self._document[number - 1]
         scale = max_side / max(page.rect.width, page.rect.height)
-        pixmap = page.get_pixmap(matrix=pymupdf.Matrix(scale, scale), colorspace=pymupdf.csRGB, alpha=False)
-        image = Image.frombytes("RGB", (pixmap.width, pixmap.height), pixmap.samples_mv)
+        # Page.get_pixmap gives the same pixels through a display list, which is slower, can fill memory, and
+        # complains of accessibility tags that draw nothing.
+        matrix = mupdf.fz_scale(scale, scale)
+        box = mupdf.fz_round_rect(mupdf.fz_transform_rect(mupdf.fz_bound_page(page.this), matrix))
+        pixmap = mupdf.fz_new_pixmap_with_bbox(mupdf.fz_device_rgb(), box, mupdf.FzSeparations(), 0)
+        mupdf.fz_clear_pixmap_with_value(pixmap, 255)
+        device = mupdf.fz_new_draw_device(matrix, pixmap)
+        mupdf.fz_run_page(page.this, device, mupdf.FzMatrix(), mupdf.FzCookie())
+        mupdf.fz_close_device(device)
+        image = Image.frombytes("RGB", (pixmap.w(), pixmap.h()), mupdf.fz_pixmap_samples_memoryview(pixmap))
         # A broken colour profile is common, and loses nothing.
         lines = pymupdf.TOOLS.mupdf_warnings().splitlines()
         return image, "; ".join(line for line in lines if not _COLOUR_PROFILE.search(line))
