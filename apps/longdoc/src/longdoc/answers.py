@@ -13,18 +13,27 @@ from pagescore import Document
 from runkit import Dropped, Failure, Row
 from tracefmt import Evidence
 
+FEW_DOCUMENTS = 4
+
 
 async def score(workshop: Workshop, rows: list[Row]) -> list[Row | Failure]:
     questions = checked(Question, rows, "questions.jsonl")
     document = await workshop.document(questions[0].doc_id)
-    scores = await pagescore.score_pages(
-        await workshop.client("extractor"),
-        [vlmcall.Image(page) for page in document.pages],
-        [pagescore.Question(question.question, tuple(question.source_pages)) for question in questions],
-        workshop.recipe.scoring,
-        texts=document.texts,
-        savings=workshop.savings,
-    )
+    extractor = await workshop.client("extractor")
+    # Where documents are few or slow, their own count says too little of the time left.
+    shown = extractor.in_process or len(workshop.sources) <= FEW_DOCUMENTS
+    with runkit.progress(
+        f"scoring {document.doc_id}", len(questions) * len(document.pages), "pair", shown
+    ) as bar:
+        scores = await pagescore.score_pages(
+            extractor,
+            [vlmcall.Image(page) for page in document.pages],
+            [pagescore.Question(question.question, tuple(question.source_pages)) for question in questions],
+            workshop.recipe.scoring,
+            texts=document.texts,
+            savings=workshop.savings,
+            on_pair=bar.update,
+        )
     return [
         question.row(pages=[page.model_dump() for page in pages])
         if isinstance(pages, list)

@@ -11,10 +11,18 @@ from rich.text import Text
 from tqdm import tqdm
 
 
-def progress(description: str, total: float | None, unit: str) -> "tqdm[Any]":
+def progress(description: str, total: float | None, unit: str, shown: bool = True) -> "tqdm[Any]":
     """A bar with the time left. Work that ends at once shows none, and in a log file it writes rarely."""
     interval = 0.2 if sys.stderr.isatty() else 30
-    return tqdm(desc=description, total=total, unit=unit, mininterval=interval, smoothing=0.05, delay=2)
+    return tqdm(
+        desc=description,
+        total=total,
+        unit=unit,
+        mininterval=interval,
+        smoothing=0.05,
+        delay=2,
+        disable=not shown,
+    )
 
 
 def note(message: str) -> None:

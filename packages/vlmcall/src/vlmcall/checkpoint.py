@@ -9,7 +9,6 @@ from typing import Any, Self
 from runkit import fingerprint, locate_model, read_json, weights_identity
 from vlmcall.defaults import default_model
 from vlmcall.errors import ModelError
-from vlmcall.messages import Request
 from vlmcall.spec import ModelSpec
 
 
@@ -27,7 +26,7 @@ class Checkpoint:
             raise ModelError(f"model '{name}' has no config.json and safetensors weights in {folder}")
         return cls(name, folder, "vision_config" in read_json(folder / "config.json"))
 
-    def identity(self, engine: str) -> str:
+    def identity(self, engine: object) -> str:
         # A hub commit names its weights by itself; copies of a folder may share sizes and times.
         return fingerprint(engine, weights_identity(self.folder), self.folder.resolve().name)
 
@@ -43,17 +42,5 @@ def defuser(control_tokens: Iterable[str]) -> Callable[[str], str]:
 
 
 def control_tokens(tokenizer: Any) -> list[str]:
-    return [token.content for token in tokenizer.added_tokens_decoder.values() if token.special]
-
-
-def template_messages(request: Request, defuse: Callable[[str], str], typed: bool) -> list[dict[str, Any]]:
-    """Messages for a chat template. A processor's template takes typed parts; a tokenizer's, plain text."""
-    messages = []
-    for message in request.messages:
-        parts = [
-            {"type": "text", "text": defuse(part)} if isinstance(part, str) else {"type": "image"}
-            for part in message.parts
-        ]
-        content = parts if typed else "".join(part["text"] for part in parts)
-        messages.append({"role": message.role, "content": content})
-    return messages
+    added = getattr(tokenizer, "added_tokens_decoder", {}).values()  # Mistral's own tokenizer has none
+    return [token.content for token in added if token.special]

@@ -1,6 +1,7 @@
 """A model's weights, and the processor that turns requests into its text."""
 
 import io
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -9,7 +10,7 @@ from PIL import Image as Pillow
 from PIL import ImageOps
 
 from runkit import one_line
-from vlmcall.checkpoint import Checkpoint, control_tokens, defuser, template_messages
+from vlmcall.checkpoint import Checkpoint, control_tokens, defuser
 from vlmcall.errors import ModelError, RequestRefused
 from vlmcall.messages import Image, Request
 
@@ -49,7 +50,7 @@ class LoadedModel:
         self.checkpoint.check_images(len(request.images))
         if request.prompt is not None:
             return self._defuse(request.prompt)
-        messages = template_messages(request, self._defuse, typed=self.checkpoint.sees_images)
+        messages = _template_messages(request, self._defuse, typed=self.checkpoint.sees_images)
         prefill = request.is_prefilled
         try:
             text: str = self.processor.apply_chat_template(
@@ -77,6 +78,19 @@ class LoadedModel:
         tile, most = image_processor.max_image_size["longest_edge"], image_processor.size["longest_edge"]
         longest = max(max(_open(image).size) for image in images)
         return {"size": {"longest_edge": min(most, -(-longest // tile) * tile)}}
+
+
+def _template_messages(request: Request, defuse: Callable[[str], str], typed: bool) -> list[dict[str, Any]]:
+    """Messages for a chat template. A processor's template takes typed parts; a tokenizer's, plain text."""
+    messages = []
+    for message in request.messages:
+        parts = [
+            {"type": "text", "text": defuse(part)} if isinstance(part, str) else {"type": "image"}
+            for part in message.parts
+        ]
+        content = parts if typed else "".join(part["text"] for part in parts)
+        messages.append({"role": message.role, "content": content})
+    return messages
 
 
 def _open(image: Image) -> Pillow.Image:

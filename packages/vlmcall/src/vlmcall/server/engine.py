@@ -24,7 +24,7 @@ class ServerEngine:
     def __init__(self, spec: ModelSpec) -> None:
         self._spec = spec
         self._replicas = [Replica(url, spec) for url in spec.urls]
-        self._failures_in_a_row = 0
+        self._failures_in_a_row = self._images_checked = 0
         rate = spec.requests_per_minute
         self._pace = AsyncLimiter(1, 60 / rate) if rate else contextlib.nullcontext()
         self.concurrency = spec.concurrency * len(self._replicas)
@@ -102,16 +102,23 @@ class ServerEngine:
     async def check_images(self, count: int) -> None:
         from PIL import Image as Pillow
 
-        blank = io.BytesIO()
-        Pillow.new("RGB", (64, 64), "white").save(blank, "JPEG")
-        probe = Request((user(*[Image(blank.getvalue())] * count, "Hello"),), Sampling(max_tokens=16))
+        if count <= self._images_checked:
+            return
+        encoded = io.BytesIO()
+        Pillow.new("RGB", (64, 64), "white").save(encoded, "JPEG")
+        blank = Image(encoded.getvalue())
+        probe = Request((user(*[blank] * count, "Hello"),), Sampling(max_tokens=16))
+        retrying = self._retrying(self._spec.tries)
         for replica in self._replicas:
             try:
-                await self._retrying(self._spec.tries)(replica.send, probe)
+                await retrying(replica.send, probe)
+                is_reordered: bool = count > 1 and await retrying(replica.moves_images_first, blank)
             except (RequestRefused, Transient) as error:
-                raise ModelError(
-                    f"'{self.name}' must take {count} images in one request, but {error}"
-                ) from error
+                raise ModelError(f"'{self.name}' must take {count} images at once, but {error}") from error
+            if is_reordered:
+                fix = "start it with --chat-template-content-format openai, or --interleave-mm-strings"
+                raise ModelError(f"{replica.url} moves images ahead of the text that labels them; {fix}")
+        self._images_checked = count
 
     async def close(self) -> None:
         for replica in self._replicas:

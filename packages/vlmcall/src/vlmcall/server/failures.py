@@ -41,13 +41,13 @@ def failure_of(url: str, status: int, headers: Mapping[str, str], payload: bytes
     if status in (401, 403):
         # The reply is left out, as some servers quote the key in it.
         return ModelError(f"{url} refused the API key ({status}); set the environment variable {key_env}")
-    if _IMAGE_LIMIT.search(text):
+    return refusal_of(said) if status in (400, 413) else ModelError(said)
+
+
+def refusal_of(said: str) -> ModelError | RequestRefused:
+    if _IMAGE_LIMIT.search(said):
         return ModelError(f"{said}; start vLLM with a higher --limit-mm-per-prompt '{{\"image\": N}}'")
-    if _TOO_LONG.search(text):
-        return RequestRefused(TOO_LONG, said)
-    if status in (400, 413):
-        return RequestRefused("refused by the server", said)
-    return ModelError(said)
+    return RequestRefused(TOO_LONG if _TOO_LONG.search(said) else "request refused", said)
 
 
 def _message(text: str) -> str:

@@ -13,9 +13,9 @@ import orjson
 
 from runkit import fingerprint, note, one_line, weights_identity
 from vlmcall.errors import ModelError
-from vlmcall.messages import Reply, Request
+from vlmcall.messages import Image, Reply, Request, user
 from vlmcall.server.failures import Transient, Unreachable, failure_of
-from vlmcall.server.wire import OPTIONAL_FIELDS, Dialect, path_of, read_reply, request_body
+from vlmcall.server.wire import OPTIONAL_FIELDS, Dialect, chat_messages, path_of, read_reply, request_body
 from vlmcall.spec import ModelSpec
 
 CONNECT_SECONDS = 15
@@ -56,6 +56,17 @@ class Replica:
         """Only `transformers serve` has this route; asking for it with GET starts nothing."""
         status, _, _ = await self._http("GET", "/../load_model", None, CONNECT_SECONDS)
         return status == 405
+
+    async def moves_images_first(self, image: Image) -> bool:
+        """With some templates vLLM puts all images before all text, which parts labels from their pages."""
+        if self.dialect.kind != "vllm":
+            return False
+        replies = []
+        for parts in (("One", image, "Two"), (image, "One", "Two")):
+            body = {"model": self.dialect.model, "messages": chat_messages(Request((user(*parts),)))}
+            replies.append(await self._http("POST", "/../tokenize", body, self._spec.timeout_seconds))
+        (status, _, between), (_, _, before) = replies
+        return status == 200 and between == before
 
     async def send(self, request: Request) -> Reply:
         if request.is_prefilled and self.dialect.kind != "vllm":

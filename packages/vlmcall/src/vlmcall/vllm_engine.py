@@ -1,0 +1,112 @@
+"""vLLM in this process. It is given the same request bodies as a vLLM server, read by vLLM's own classes."""
+
+import asyncio
+import importlib.util
+import uuid
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any
+
+from runkit import one_line
+from vlmcall.checkpoint import Checkpoint, control_tokens, defuser
+from vlmcall.errors import CallFailed, ModelError
+from vlmcall.messages import Message, Reply, Request
+from vlmcall.server.failures import refusal_of
+from vlmcall.server.wire import Dialect, request_body
+from vlmcall.spec import ModelSpec
+
+
+class VllmEngine:
+    def __init__(self, spec: ModelSpec) -> None:
+        if not importlib.util.find_spec("vllm"):
+            raise ModelError("engine = 'vllm' needs vLLM; install vlmcall's 'vllm' extra")
+        self._spec, self._checkpoint = spec, Checkpoint.find(spec)
+        self.name = self._checkpoint.name
+        self.identity = self._checkpoint.identity(
+            ["vllm", spec.vllm.get("quantization"), spec.vllm.get("dtype")]
+        )
+        self.concurrency = spec.concurrency
+        self._llm: Any = None
+        self._defuse: Callable[[str], str] = str
+        self._failure: ModelError | None = None
+
+    def _started(self) -> Any:
+        if self._failure:
+            raise self._failure
+        if self._llm is None:
+            from vllm import AsyncEngineArgs
+            from vllm.v1.engine.async_llm import AsyncLLM
+
+            # The model's own sampling settings and token limit must not fill in for ours.
+            own = {
+                "model": str(self._checkpoint.folder),
+                "generation_config": "vllm",
+                "disable_log_stats": True,
+            }
+            if self._checkpoint.sees_images:
+                own["interleave_mm_strings"] = True  # keeps each label beside its page under any template
+            try:
+                self._llm = AsyncLLM.from_engine_args(AsyncEngineArgs(**own | self._spec.vllm))
+            except Exception as error:
+                fix = "set its arguments, such as max_model_len, in the model's `vllm` table"
+                self._failure = ModelError(f"vLLM cannot start '{self.name}': {one_line(error, 250)}; {fix}")
+                raise self._failure from error
+            self._defuse = defuser(control_tokens(self._llm.renderer.get_tokenizer()))
+        return self._llm
+
+    async def generate(self, request: Request) -> Reply:
+        from vllm.exceptions import VLLMClientError, VLLMError
+
+        self._checkpoint.check_images(len(request.images))
+        llm = self._started()
+        try:
+            prompt, sampling = await self._prepared(llm, request)
+            async for output in llm.generate(prompt, sampling, uuid.uuid4().hex):
+                last = output
+        except (VLLMClientError, ValueError) as error:
+            raise refusal_of(f"vLLM: {one_line(error, 250)}") from error
+        except VLLMError as error:
+            raise ModelError(f"vLLM failed on '{self.name}': {one_line(error, 250)}") from error
+        [choice] = last.outputs
+        if choice.finish_reason in (None, "abort", "error"):
+            raise CallFailed(f"vLLM gave up on the request ({choice.finish_reason})")
+        return Reply(choice.text, "", choice.finish_reason, len(last.prompt_token_ids), len(choice.token_ids))
+
+    async def _prepared(self, llm: Any, request: Request) -> tuple[Any, Any]:
+        from vllm.entrypoints.openai.chat_completion.protocol import ChatCompletionRequest
+        from vllm.entrypoints.openai.completion.protocol import CompletionRequest
+
+        context = llm.model_config.max_model_len
+        body = request_body(self._defused(request), Dialect(self.name, "vllm", context))
+        body |= {"seed": request.seed, "skip_special_tokens": False}  # in some models, <think> is special
+        parsed = (ChatCompletionRequest if request.prompt is None else CompletionRequest)(**body)
+        limits = parsed.build_tok_params(llm.model_config)
+        if request.prompt is None:
+            _, [prompt] = await llm.renderer.render_chat_async(
+                [parsed.messages], parsed.build_chat_params(), limits
+            )
+        else:
+            [prompt] = await llm.renderer.render_cmpl_async([{"prompt": parsed.prompt}], limits)
+        length = len(prompt["prompt_token_ids"])
+        if length >= context:
+            raise ValueError(f"{length} tokens exceed the context length of {context}")
+        return prompt, parsed.to_sampling_params(min(request.sampling.max_tokens, context - length), {})
+
+    def _defused(self, request: Request) -> Request:
+        messages = tuple(
+            Message(
+                message.role,
+                tuple(self._defuse(part) if isinstance(part, str) else part for part in message.parts),
+            )
+            for message in request.messages
+        )
+        return replace(request, messages=messages, prompt=request.prompt and self._defuse(request.prompt))
+
+    async def check_images(self, count: int) -> None:
+        self._checkpoint.check_images(count)
+
+    async def close(self) -> None:
+        llm, self._llm = self._llm, None
+        if llm is not None:
+            llm.shutdown()
+            await asyncio.sleep(0)  # lets its cancelled output task end
