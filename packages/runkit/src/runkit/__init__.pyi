@@ -1,3 +1,6 @@
+from .arguments import Arguments as Arguments
+from .arguments import find_recipe as find_recipe
+from .arguments import layered_recipe as layered_recipe
 from .checkpoints import locate_model as locate_model
 from .checkpoints import weights_identity as weights_identity
 from .cli import Commands as Commands
@@ -34,6 +37,7 @@ from .recipe import Settings as Settings
 from .recipe import load_recipe as load_recipe
 from .recipe import overlay as overlay
 from .recipe import read_toml as read_toml
+from .recipe import template as template
 from .recipe import validate as validate
 from .rows import read_rows as read_rows
 from .run import Run as Run

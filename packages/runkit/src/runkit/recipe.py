@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any, TypeVar, get_args
 
-from pydantic import BaseModel, ConfigDict, ValidationError
+from pydantic import AfterValidator, BaseModel, ConfigDict, ValidationError
 from pydantic_core import ErrorDetails
 
 from runkit.errors import UserError
@@ -22,6 +22,22 @@ class Settings(BaseModel):
 
 
 Model = TypeVar("Model", bound=BaseModel)
+
+
+def template(*fields: str, required: tuple[str, ...] = ()) -> AfterValidator:
+    """For `Annotated[str, ...]`: a prompt that `str.format` can fill with these fields."""
+
+    def check(text: str) -> str:
+        try:
+            text.format(**dict.fromkeys(fields, ""))
+        except (LookupError, ValueError, AttributeError) as error:
+            known = ", ".join(f"{{{field}}}" for field in fields)
+            raise ValueError(f"its only fields are {known}; write any other brace twice") from error
+        if missing := [field for field in required if f"{{{field}}}" not in text]:
+            raise ValueError(f"it must hold {{{missing[0]}}}")
+        return text
+
+    return AfterValidator(check)
 
 
 def read_toml(path: Path) -> dict[str, Any]:

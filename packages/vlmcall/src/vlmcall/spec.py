@@ -1,8 +1,8 @@
 """Which model to call, and how."""
 
-from typing import Any, Literal
+from typing import Any, Literal, Self
 
-from pydantic import Field, field_validator
+from pydantic import Field, field_validator, model_validator
 
 from runkit import Settings
 
@@ -32,6 +32,11 @@ class ModelSpec(Settings):
     vllm: dict[str, Any] = Field(default_factory=dict)
     """Arguments for vLLM in this process, such as `tensor_parallel_size`."""
 
+    @model_validator(mode="before")
+    @classmethod
+    def _name_alone(cls, values: Any) -> Any:
+        return {"name": values} if isinstance(values, str) else values
+
     @field_validator("base_url")
     @classmethod
     def _http_only(cls, value: str | tuple[str, ...] | None) -> str | tuple[str, ...] | None:
@@ -47,6 +52,14 @@ class ModelSpec(Settings):
     @property
     def urls(self) -> list[str]:
         return _split(self.base_url)
+
+    def with_role(self, role: Self | None) -> Self:
+        """A role's own settings over these. One that names its own server inherits no name and no key."""
+        own = role.model_dump(exclude_unset=True) if role else {}
+        personal = {"revision"} if "name" in own else set()
+        if "base_url" in own:
+            personal = {"name", "revision", "api_key_env"}
+        return type(self)(**self.model_dump(exclude_unset=True, exclude=personal) | own)
 
 
 def _split(base_url: str | tuple[str, ...] | None) -> list[str]:

@@ -1,0 +1,76 @@
+"""From a command's arguments to a recipe. A run remembers them, so later commands need only its folder."""
+
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any, Self
+
+from runkit.errors import UserError
+from runkit.files import read_json
+from runkit.recipe import Model, Settings, overlay, read_toml, validate
+
+Table = dict[str, Any]
+
+
+class Arguments(Settings):
+    """An app adds its own inputs in a subclass."""
+
+    format_version: int = 1
+    recipe: str | None = None
+    model: str | None = None
+    base_url: str | None = None
+    student: str | None = None
+
+    def over(self, saved: Path) -> Self:
+        """These arguments, and for those not given, the ones in `saved`."""
+        given = {name: _absolute(value) for name, value in self if value}
+        earlier = read_json(saved) if saved.exists() else {}
+        if earlier.get("format_version", 1) > self.format_version:
+            raise UserError(f"{saved} was written by a later release; upgrade to go on")
+        if self.model or self.base_url:
+            earlier |= {"model": None, "base_url": None}
+        return validate(type(self), earlier | given, saved)
+
+
+def _absolute(value: Any) -> Any:
+    if isinstance(value, tuple):
+        return tuple(map(_absolute, value))
+    return value.expanduser().absolute() if isinstance(value, Path) else value
+
+
+def find_recipe(name: str, shipped: Path) -> Path:
+    """A file, or one of the recipes in the folder `shipped`."""
+    for path in (Path(name).expanduser(), shipped / f"{name.removesuffix('.toml')}.toml"):
+        if path.is_file():
+            return path.absolute()
+    names = ", ".join(sorted(path.stem for path in shipped.glob("*.toml")))
+    raise UserError(f"recipe {name} does not exist; give a TOML file, or one of: {names}")
+
+
+def layered_recipe(
+    model: type[Model],
+    arguments: Arguments,
+    shipped: Path,
+    machine_layers: Callable[[Model], list[Table]],
+    changes: Sequence[Table] = (),
+) -> tuple[Model, Path]:
+    """The recipe, and the folder that its relative paths start from.
+
+    From the bottom: the defaults of `model`, the machine's layers unless the recipe sets `suit_machine` to
+    false, the recipe file, the arguments, and `changes`.
+    """
+    path = find_recipe(arguments.recipe, shipped) if arguments.recipe else None
+    own = read_toml(path) if path else {}
+    validate(model, own, path)
+    if isinstance(own.get("model"), str):
+        own["model"] = {"name": own["model"]}
+    if arguments.model:
+        own["roles"] = {}
+    options = {
+        "model": {"name": arguments.model, "base_url": arguments.base_url},
+        "student": arguments.student,
+    }
+    own = overlay(own, options, *changes)
+    recipe = validate(model, own, "the options")
+    if own.get("suit_machine", True):
+        recipe = validate(model, overlay(*machine_layers(recipe), own), path or "the options")
+    return recipe, path.parent if path and path.parent != shipped else Path.cwd()
