@@ -65,7 +65,7 @@ _REWRITES = [
         ),
         (r"^half$", "1/2"),
         (
-            r"(degrees?|hours?|minutes?|feet|foot|met..s?),?(?: and)? (?=[\d.]+ (?:minute|second|inch|centi))",
+            r"(degrees?|hours?|minutes?|f..t|met..s?),?(?: and)? (?=[\d.]+ (?:minute|second|inch|centi))",
             r"\1 ",
         ),
         (r"^(?:a )?right angle$|^直角$", "90°"),
