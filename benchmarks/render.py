@@ -3,8 +3,8 @@
     uv run python benchmarks/render.py [FOLDER_OF_PDFS] [--json]
 
 The folder defaults to MMLongBench-Doc's documents under TRACEMILL_DATA. Our time is the whole command's,
-start-up included. pdfium runs twice: with Pillow's default PNG compression, as the paper's pipeline has it,
-and with the fastest level that still compresses. Exits with 1 if the target is missed.
+start-up included. The target is against PNG at Pillow's default compression, as in the paper's pipeline.
+pdfium also runs with the fastest PNG level, and with our JPEG settings. Exits with 1 if the target is missed.
 """
 
 import functools
@@ -34,16 +34,16 @@ def open_pdf(path: Path) -> pypdfium2.PdfDocument:
     return document
 
 
-def write_png(out: Path, level: int, path: Path, index: int) -> None:
+def write_page(out: Path, suffix: str, options: dict[str, int], path: Path, index: int) -> None:
     page = open_pdf(path)[index]
     image = page.render(scale=MAX_SIDE / max(page.get_size()), rev_byteorder=True).to_pil()
-    image.save(out / f"{path.stem}-{index}.png", compress_level=level)
+    image.save(out / f"{path.stem}-{index}.{suffix}", **options)
 
 
-def pdfium(pages: list[tuple[Path, int]], out: Path, workers: int, level: int) -> None:
+def pdfium(pages: list[tuple[Path, int]], out: Path, workers: int, suffix: str, **options: int) -> None:
     out.mkdir()
     with multiprocessing.Pool(workers) as pool:
-        pool.starmap(functools.partial(write_png, out, level), pages, chunksize=16)
+        pool.starmap(functools.partial(write_page, out, suffix, options), pages, chunksize=16)
 
 
 def ours(pdfs: list[Path], out: Path, workers: int) -> None:
@@ -73,25 +73,26 @@ def main(folder: Path | None, workers: int, as_json: bool) -> None:
     pages = [(path, index) for path in pdfs for index in range(len(pypdfium2.PdfDocument(path)))]
 
     with tempfile.TemporaryDirectory() as scratch:
-        jpeg, png, fast_png = (Path(scratch, name) for name in ("jpeg", "png", "fast-png"))
+        jpeg, png, fast_png, peer_jpeg = (Path(scratch, name) for name in ("ours", "png", "fast", "jpeg"))
         runs = {
             "pagescore": (lambda: ours(pdfs, jpeg, workers), jpeg),
             "pagescore_again": (lambda: ours(pdfs, jpeg, workers), jpeg),
-            "pdfium_png": (lambda: pdfium(pages, png, workers, level=6), png),
-            "pdfium_fast_png": (lambda: pdfium(pages, fast_png, workers, level=1), fast_png),
+            "pdfium_png": (lambda: pdfium(pages, png, workers, "png"), png),
+            "pdfium_fast_png": (lambda: pdfium(pages, fast_png, workers, "png", compress_level=1), fast_png),
+            "pdfium_jpeg": (lambda: pdfium(pages, peer_jpeg, workers, "jpg", quality=90), peer_jpeg),
         }
         results = {name: measure(work, out, len(pages)) for name, (work, out) in runs.items()}
 
-    ratio, fast_ratio = (
+    ratio, fast_ratio, jpeg_ratio = (
         results[peer]["seconds"] / results["pagescore"]["seconds"]
-        for peer in ("pdfium_png", "pdfium_fast_png")
+        for peer in ("pdfium_png", "pdfium_fast_png", "pdfium_jpeg")
     )
     if as_json:
-        summary = {"ratio": ratio, "fast_png_ratio": fast_ratio, "pages": len(pages), "workers": workers}
-        runkit.print_json(summary | results)
+        summary = {"ratio": ratio, "fast_png_ratio": fast_ratio, "jpeg_ratio": jpeg_ratio}
+        runkit.print_json(summary | {"pages": len(pages), "workers": workers} | results)
     else:
         rows = [(name, *(f"{value:.1f}" for value in result.values())) for name, result in results.items()]
-        title = f"{len(pages)} pages: {ratio:.1f}x pdfium to PNG, {fast_ratio:.1f}x at its fast level"
+        title = f"{len(pages)} pages: {ratio:.1f}x pdfium to PNG"
         runkit.print_table(title, ["", "seconds", "pages/s", "kB a page"], rows)
     sys.exit(ratio < TARGET_RATIO)
 

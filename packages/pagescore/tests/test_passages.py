@@ -2,7 +2,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from pagescore import support
+from pagescore import sentences, support
 from pagescore.passages import passages
 
 
@@ -15,6 +15,16 @@ def test_a_passage_starts_at_every_sentence_and_ends_with_one():
         "Costs fell. We thank the Saint-Malo office. 7",
         "We thank the Saint-Malo office. 7",
     )
+
+
+def test_words_are_mended_across_columns_and_compounds_keep_their_hyphen():
+    text = "One fact needs check-\n\ning, so\n\nwe do fact-\nfinding by finding it."
+    assert passages(text, 80) == ("One fact needs checking, so we do fact-finding by finding it.",)
+
+
+def test_sentences():
+    text = "Results\n\nThe U.S. sold 4.2 mil-\nlion. Why?  Costs\nfell.\n"
+    assert sentences(text) == ["Results", "The U.S. sold 4.2 million.", "Why?", "Costs fell."]
 
 
 def test_a_table_is_quoted_by_lines():

@@ -157,6 +157,14 @@ async def test_quotes_come_from_the_page_or_the_reply_is_unusable(score):
     assert [schemas[page]["properties"]["evidence"].get("enum") for page in (3, 4)] == [None, ["A on 4"]]
 
 
+def test_quote_choices_offers_the_passages_closest_to_the_question():
+    text = "It rained all day. The harbour is old. Ships are slow. The harbour has berths."
+    scoring = Scoring(quotes=True, quote_choices=3, max_evidence_characters=25)
+    request = page_request(IMAGES[0], 1, Question("How many berths has the harbour?"), scoring, text=text)
+    offered = request.schema["properties"]["evidence"]["enum"]
+    assert offered == ["The harbour has berths.", "The harbour is old.", "It rained all day."]
+
+
 def test_the_small_model_in_this_process_gets_a_short_prompt_and_whole_scores():
     scoring = Scoring.for_model(vlmcall.SMALL_MODEL, in_process=True, prompt="{x} {question}", top_k=None)
     request = page_request(IMAGES[0], 1, Question("Why?", (1,)), scoring)

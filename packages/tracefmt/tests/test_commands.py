@@ -58,7 +58,8 @@ def test_validate_wants_a_trace_after_the_control_token(example_file):
 
 @pytest.mark.parametrize("command", ["validate", "show", "stats", "export"])
 @pytest.mark.parametrize(
-    ("content", "message"), [(None, "does not exist"), (b'{"id": ', "line 1 is not valid")]
+    ("content", "message"),
+    [(None, "does not exist"), (b'{"id": ', "line 1 is not valid"), (b"[\n{}]", "a JSON list")],
 )
 def test_an_unreadable_file_gets_one_line(tmp_path, command, content, message):
     if content:

@@ -2,6 +2,7 @@ from .corpus import render_all as render_all
 from .documents import Document as Document
 from .extractor import Question as Question
 from .extractor import page_request as page_request
+from .passages import sentences as sentences
 from .passages import support as support
 from .rankings import Ranking as Ranking
 from .rankings import rank_document as rank_document

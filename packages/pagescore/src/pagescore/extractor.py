@@ -7,7 +7,7 @@ from typing import Any
 
 import tracefmt
 import vlmcall
-from pagescore.passages import passages
+from pagescore.passages import passages, support
 from pagescore.settings import Scoring
 
 EVIDENCE, SCORE = "evidence", "relevance_score"
@@ -51,17 +51,21 @@ def is_hinted(question: Question, page: int, scoring: Scoring) -> bool:
     return scoring.source_hint and page in question.source_pages
 
 
-def quotable(text: str, scoring: Scoring) -> tuple[str, ...]:
+def quotable(text: str, question: Question, scoring: Scoring) -> tuple[str, ...]:
     """The passages that a page's evidence must be one of, or none if it is free."""
     limit = min(scoring.max_evidence_characters or MAX_QUOTE_CHARACTERS, MAX_QUOTE_CHARACTERS)
-    return passages(text, limit) if scoring.quotes else ()
+    found = passages(text, limit) if scoring.quotes else ()
+    if not scoring.quote_choices:
+        return found
+    closest = sorted(found, key=lambda passage: -(support(question.text, passage) or 0))
+    return tuple(closest[: scoring.quote_choices])
 
 
 def page_request(
     image: vlmcall.Image, page: int, question: Question, scoring: Scoring, ask: Ask = Ask.BOTH, text: str = ""
 ) -> vlmcall.Request:
     """The image, then the instructions, then the question: all of a page's requests share a prefix."""
-    quotes = quotable(text, scoring)
+    quotes = quotable(text, question, scoring)
     prompt = scoring.prompt or _prompt(ask, scoring.max_evidence_characters, bool(quotes))
     prompt = prompt.replace("{question}", tracefmt.escape(question.text))
     if is_hinted(question, page, scoring):

@@ -6,7 +6,7 @@ import textwrap
 import unicodedata
 
 _UNPRINTABLE = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff\ufffd]")
-_BROKEN_WORD = re.compile(r"(?<!\w)(\w+)[-\xad] *\n *(\w+)")
+_BROKEN_WORD = re.compile(r"(?<!\w)(\w+)[-\xad] *\n(?:\n(?=[a-z]))? *(\w+)")
 _SENTENCE_END = re.compile(r"(?<=[.!?])(?<!\b\w\.)\s+(?=[^a-z\s])|(?<=[。！？])")
 _TERM = re.compile(r"\d+(?:[.,]\d+)*|[^\W\d_]+(?:-[^\W\d_]+)*")
 _ENDING = re.compile(r"(?<=\w{3})(?:ies|ied|ing|es|ed|(?<!s)s|e|y)$")
@@ -19,17 +19,21 @@ _STOP_WORDS = frozenset(
 )
 
 
+def sentences(text: str) -> list[str]:
+    """The text's sentences, with white space folded and broken words joined."""
+    return list(filter(None, map(_folded, _sentences(text))))
+
+
 @functools.lru_cache(maxsize=256)  # a page is asked many questions
 def passages(text: str, limit: int) -> tuple[str, ...]:
     """From each sentence on, as many whole sentences as fit in `limit` characters, with white space folded.
 
-    A blank line also ends a sentence. One that is too long is taken line by line, and such a line by words.
+    A sentence that is too long is taken line by line, and such a line by words.
     """
     units: list[str] = []
-    for paragraph in re.split(r"\n\s*\n", _mended(text)):
-        for sentence in _SENTENCE_END.split(paragraph):
-            for line in [sentence] if len(_folded(sentence)) <= limit else sentence.split("\n"):
-                units += textwrap.wrap(_folded(line), limit, break_on_hyphens=False)
+    for sentence in _sentences(text):
+        for line in [sentence] if len(_folded(sentence)) <= limit else sentence.split("\n"):
+            units += textwrap.wrap(_folded(line), limit, break_on_hyphens=False)
 
     found = []
     for start, passage in enumerate(units):
@@ -59,12 +63,20 @@ def support(claim: str, text: str) -> float | None:
     ) / len(claimed)
 
 
+def _sentences(text: str) -> list[str]:
+    # A blank line ends a sentence too, unless lower case follows, as at the top of a column.
+    paragraphs = re.split(r"\n\s*\n(?![a-z])", _mended(text))
+    return [sentence for paragraph in paragraphs for sentence in _SENTENCE_END.split(paragraph)]
+
+
 def _mended(text: str) -> str:
     """Join the words that a line's end broke. `co-\\nauthor` keeps its hyphen if the page has `co-author`."""
+    words = set(re.findall(r"\w{4,}", _BROKEN_WORD.sub(" ", text)))
 
     def join(match: re.Match[str]) -> str:
         compound = f"{match[1]}-{match[2]}"
-        is_one_word = match[1][-1].isalpha() and match[2][0].islower() and compound not in text
+        is_known = compound in text or ({match[1], match[2]} <= words and match[1] + match[2] not in words)
+        is_one_word = match[1][-1].isalpha() and match[2][0].islower() and not is_known
         return match[1] + match[2] if is_one_word else compound
 
     return _BROKEN_WORD.sub(join, _UNPRINTABLE.sub(" ", text))

@@ -140,7 +140,7 @@ class _Survey:
         question, scoring = self.questions[index], self.scoring
         floor = scoring.source_floor if is_hinted(question, page, scoring) else 0
         text = self.texts[page - 1] if scoring.quotes else ""
-        limit, quotes = scoring.max_evidence_characters, quotable(text, scoring)
+        limit, quotes = scoring.max_evidence_characters, quotable(text, question, scoring)
         read = partial(read_finding, ask=ask, limit=limit, quotes=quotes, floor=floor)
         request = page_request(self.pages[page], page, question, scoring, ask, text)
         try:

@@ -13,6 +13,7 @@ _SMALL_MODEL_LIMITS: dict[str, Any] = {"max_evidence_characters": 200, "max_toke
 # enforce the schema that makes it quote.
 _SMALL_MODEL_IN_PROCESS: dict[str, Any] = {
     "quotes": True,
+    "quote_choices": 3,
     "whole_scores": True,
     "temperature": 0,
     "max_tokens": 640,  # a quoted character can take three tokens
@@ -34,6 +35,8 @@ class Scoring(runkit.Settings):
     """Ask every page for its score alone, then only the top pages for evidence."""
     quotes: bool = False
     """On a page with a text layer, allow only one of its own passages as evidence."""
+    quote_choices: int = Field(default=0, ge=0)
+    """With `quotes`, offer only this many passages: those with most of the question's words. 0 offers all."""
     whole_scores: bool = False
     """Scores are whole numbers instead of tenths."""
     prompt: str | None = None

@@ -9,7 +9,7 @@ from pathlib import Path
 from PIL import Image
 
 import runkit
-from tracefmt.examples import Example, Message, example_from_row
+from tracefmt.examples import Example, Message, example_from_row, numbered_rows
 from tracefmt.markers import ANSWER_CLOSE, ANSWER_OPEN, COT, RESERVED, THINK_CLOSE, THINK_OPEN
 from tracefmt.prompts import system_prompt
 from tracefmt.replies import parse_reply
@@ -37,7 +37,7 @@ def validate_file(path: Path) -> Validation:
     result = Validation()
     lines: dict[str, int] = {}
     image_problem = functools.lru_cache(maxsize=4096)(lambda name: _image_problem(path.parent, name))
-    for number, row in runkit.read_jsonl(path):
+    for number, row in numbered_rows(path):
         result.examples += 1
         try:
             example = example_from_row(row, path, number)

@@ -176,8 +176,15 @@ def write_examples(path: Path, examples: Iterable[Example]) -> None:
 
 def read_examples(path: Path) -> Iterator[Example]:
     """Stream a file's examples. Plain-string content is accepted, and a missing id is the line number."""
-    for number, row in runkit.read_jsonl(path):
+    for number, row in numbered_rows(path):
         yield example_from_row(row, path, number)
+
+
+def numbered_rows(path: Path) -> Iterator[tuple[int, runkit.Row]]:
+    with runkit.open_text(path) as file:
+        if file.read(64).lstrip().startswith("["):
+            raise runkit.UserError(f"{path} is a JSON list; write one example a line, as `jq -c '.[]'` does")
+    return runkit.read_jsonl(path)
 
 
 def example_from_row(row: Mapping[str, Any], path: Path, number: int) -> Example:
