@@ -43,7 +43,7 @@ def teach(chat):
             "evidence": f"Fact {mark}.",
             "relevance_score": mark % 11,
             "equivalent": True,
-            "reason": "Same.",
+            "abstained": False,
         }
         asked = chat.body["response_format"]["json_schema"]["schema"]["properties"]
         return json.dumps({name: fields[name] for name in asked})

@@ -1,3 +1,4 @@
+from .ablation import ablate as ablate
 from .asking import Answer as Answer
 from .asking import ask as ask
 from .pipeline import Pipeline as Pipeline

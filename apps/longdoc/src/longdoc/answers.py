@@ -95,9 +95,7 @@ def _request(parts: list[vlmcall.Part], recipe: Recipe) -> vlmcall.Request:
 
 def ranking(question: str, pages: list[Evidence], recipe: Recipe) -> list[Evidence]:
     if recipe.grounded:
-        pages = [
-            page for page in pages if checks.is_supported(question, page.evidence, checks.EVIDENCE_SUPPORT)
-        ]
+        pages = [page for page in pages if checks.sentences_about(question, page.evidence)]
     # The v1 trace keeps every page that passes the threshold.
     unbounded = {"top_k": len(pages)} if recipe.method == "v1" else {}
     return pagescore.rank(pages, recipe.scoring.model_copy(update=unbounded))
@@ -112,7 +110,7 @@ async def _from_ranking(
     if (last := max(item.page for item in ranked)) > len(images):
         raise Dropped("no such page", f"{last}, of {len(images)} pages")
     has_text = recipe.grounded and any(document.texts[item.page - 1] for item in ranked)
-    evidence = "\n".join(item.evidence for item in ranked) if has_text else ""
+    evidence = "\n\n".join(item.evidence for item in ranked) if has_text else ""
 
     def read(reply: vlmcall.Reply) -> str:
         text = checks.answer_text(reply)

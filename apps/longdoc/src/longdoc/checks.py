@@ -5,17 +5,16 @@ from collections import Counter
 
 import tracefmt
 import vlmcall
-from pagescore import support
+from pagescore import sentences, support
 
-# With `grounded`, the share of content words that must stand in the text.
-QUESTION_SUPPORT = 0.6
-EVIDENCE_SUPPORT = 0.5
+# With `grounded`, the share of content words that must stand in one sentence: weak models mix sentences.
+QUESTION_SUPPORT = 0.65
 ANSWER_SUPPORT = 0.9
 
 LOOP_WORDS = 6
 # The student sees the whole document, so it cannot know which page the writer meant.
 _POINTS_AT_PAGE = re.compile(r"\b(this|these|the (given|provided|above)) (page|image)s?\b", re.IGNORECASE)
-_OFFERS_OPTIONS = re.compile(r"\bof the following\b[^:\n]*$", re.IGNORECASE)
+_OFFERS_OPTIONS = re.compile(r"\b(of|for) the following\b[^:\n]*$", re.IGNORECASE)
 
 
 def answer_text(reply: vlmcall.Reply) -> str:
@@ -34,16 +33,17 @@ def check_question(question: str, source_text: str) -> None:
         raise ValueError("the question makes no sense away from its page")
     if _OFFERS_OPTIONS.search(question):
         raise ValueError("the question refers to options that it does not give")
-    if source_text and not is_supported(question, source_text, QUESTION_SUPPORT):
+    if source_text and not sentences_about(question, source_text):
         raise ValueError("the question is not about its pages' text")
 
 
 def check_answer(answer: str, question: str, source_text: str) -> None:
     if answer.casefold() == question.casefold() or (source_text and support(answer, question) == 1):
         raise ValueError("the answer only repeats the question")
-    if source_text and not is_supported(answer, f"{question}\n{source_text}", ANSWER_SUPPORT):
+    bases = (f"{question}\n{sentence}" for sentence in sentences_about(question, source_text))
+    if source_text and not any((support(answer, basis) or 0) >= ANSWER_SUPPORT for basis in bases):
         raise ValueError("the answer is not in the evidence")
 
 
-def is_supported(claim: str, text: str, share: float) -> bool:
-    return (support(claim, text) or 0) >= share
+def sentences_about(question: str, text: str) -> list[str]:
+    return [each for each in sentences(text) if (support(question, each) or 0) >= QUESTION_SUPPORT]

@@ -29,12 +29,7 @@ is never redone, so run the same command again to resume. RUN remembers the argu
 RECIPE_HELP = "A TOML file, or paper-qwen3-vl, paper-mistral or v1."
 
 
-class InStageOrder(runkit.Commands):
-    def list_commands(self, ctx: click.Context) -> list[str]:
-        return list(self.commands)
-
-
-@click.group(cls=InStageOrder)
+@click.group(cls=runkit.Commands)
 @click.version_option(package_name="tracemill-longdoc")
 def main() -> None:
     """Teach a vision-language model to reason over long PDFs."""
@@ -95,6 +90,30 @@ def _print_estimate(pipeline: Any, as_json: bool) -> None:
 
 for _name, (_until, _summary) in STAGE_COMMANDS.items():
     _add_stage_command(_name, _until, _summary)
+
+
+@main.command()
+@run_options
+@click.option(
+    "--grid",
+    "grids",
+    multiple=True,
+    type=click.Choice(["think", "alpha", "trace", "branch", "baselines"]),
+    help="Can be repeated.  [default: all]",
+)
+def ablate(as_json: bool, grids: tuple[str, ...], **arguments: Any) -> None:
+    """Train and compare the paper's ablations, sharing finished work. Reports go to RUN/ablation."""
+    import lcbench
+    from longdoc import ablation
+    from longdoc.pipeline import Pipeline
+
+    comparisons = ablation.ablate(Pipeline(**arguments), grids)
+    if as_json:
+        runkit.print_json({grid: comparison.to_json() for grid, comparison in comparisons.items()})
+        return
+    for grid, comparison in comparisons.items():
+        click.secho(f"Grid: {grid}\n", bold=True)
+        lcbench.print_report(comparison)
 
 
 @main.command()

@@ -7,7 +7,7 @@ from pathlib import Path
 import runkit
 import vlmcall
 from longdoc import building, student
-from longdoc.arguments import Arguments, choose_recipe, recipe_path
+from longdoc.arguments import RECIPES, Arguments, choose_recipe
 from longdoc.corpus import Corpus
 from longdoc.layout import Layout
 from longdoc.recipe import Recipe
@@ -41,7 +41,7 @@ class Pipeline:
             "model": model,
             "base_url": base_url,
         }
-        given |= {"student": student, "recipe": recipe and str(recipe_path(str(recipe)))}
+        given |= {"student": student, "recipe": recipe and str(runkit.find_recipe(str(recipe), RECIPES))}
         self.arguments = runkit.validate(Arguments, given, "the arguments").over(self.layout.arguments)
         self.recipe = choose_recipe(self.arguments)
         if self.arguments.questions and not self.arguments.paths:
@@ -65,7 +65,7 @@ class Pipeline:
         recipe, layout = self.recipe, self.layout
         corpus = self.corpus(layout.folder / "sample")
         with runkit.Run(layout.folder) as run:
-            asyncio.run(self._build(run, corpus, stages))
+            asyncio.run(self.build(run, corpus, stages))
             output = layout.data(
                 until if until in self.build_of(recipe, layout, stages).roles() else "questions"
             )
@@ -82,7 +82,7 @@ class Pipeline:
                         results[name, cot] = student.evaluate(recipe, layout, name, model, cot)
             return self.summary(stages, output, results)
 
-    async def _build(self, run: runkit.Run, corpus: Corpus, stages: Sequence[str]) -> None:
+    async def build(self, run: runkit.Run, corpus: Corpus, stages: Sequence[str]) -> None:
         recipe, layout = self.recipe, self.layout
         build = self.build_of(recipe, layout, stages)
         async with vlmcall.Models(layout.replies) as models:

@@ -14,8 +14,10 @@ from longdoc import checks, prompts
 from longdoc.recipe import PageChoice, Recipe
 from longdoc.rows import MAX_QUESTION_CHARACTERS, Question, checked
 from longdoc.workshop import Workshop
-from pagescore import Document
+from pagescore import Document, sentences
 from runkit import Dropped, Failure, Row
+
+SENTENCE_CHARACTERS = range(20, 200)
 
 
 async def render(workshop: Workshop, rows: list[Row]) -> list[Row]:
@@ -102,11 +104,14 @@ def _source_pages(
     return sorted([anchor, *draw.sample([number for number in usable if number != anchor], count - 1)])
 
 
-def question_request(images: list[vlmcall.Image], plan: Plan, recipe: Recipe) -> vlmcall.Request:
+def _request(images: list[vlmcall.Image], text: str, plan: Plan, recipe: Recipe) -> vlmcall.Request:
     settings = recipe.questions
     scope = prompts.ONE_PAGE if len(images) == 1 else prompts.SEVERAL_PAGES
+    usable = [each for each in sentences(text) if len(each) in SENTENCE_CHARACTERS] or [""]
     prompt = settings.prompt.format(
-        instruction=settings.types[plan.type], scope=prompts.UNANSWERABLE if plan.is_unanswerable else scope
+        sentence=tracefmt.escape(runkit.seeded(recipe.seed, text, plan.index).choice(usable)),
+        instruction=settings.types[plan.type],
+        scope=prompts.UNANSWERABLE if plan.is_unanswerable else scope,
     )
     messages = (vlmcall.user(*images, prompt),)
     pattern = settings.patterns.get(plan.type)
@@ -117,7 +122,9 @@ async def _write(workshop: Workshop, document: Document, plan: Plan) -> Row:
     recipe, writer = workshop.recipe, await workshop.client("writer")
     images = [vlmcall.Image(document.pages[number - 1]) for number in plan.pages]
     is_checked = recipe.grounded and not plan.is_unanswerable
-    source_text = "\n".join(document.texts[number - 1] for number in plan.pages).strip() if is_checked else ""
+    source_text = (
+        "\n\n".join(document.texts[number - 1] for number in plan.pages).strip() if is_checked else ""
+    )
 
     def read(reply: vlmcall.Reply) -> str:
         question = re.sub(r"^\**Question\**:\**\s*", "", checks.answer_text(reply))
@@ -128,7 +135,7 @@ async def _write(workshop: Workshop, document: Document, plan: Plan) -> Row:
         checks.check_question(question, source_text)
         return question
 
-    text = await writer.parsed(question_request(images, plan, recipe), read, recipe.questions.attempts)
+    text = await writer.parsed(_request(images, source_text, plan, recipe), read, recipe.questions.attempts)
     if plan.is_unanswerable:
         return Question(doc_id=document.doc_id, question=text, type="unanswerable").row()
     if recipe.questions.check_multi_page and len(images) > 1:

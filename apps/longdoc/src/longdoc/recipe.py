@@ -1,34 +1,20 @@
 """A run's settings. The defaults are the paper's."""
 
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Literal
 
-from pydantic import AfterValidator, Field, NonNegativeFloat, PositiveInt, field_validator
+from pydantic import Field, NonNegativeFloat, PositiveInt
 
 from cpsft import Training
 from longdoc import prompts
 from pagescore import Scoring
-from runkit import Settings
+from runkit import Settings, template
 from vlmcall import ModelSpec, Sampling
 
 Share = Annotated[float, Field(ge=0, le=1)]
 Side = Annotated[int, Field(ge=64, le=8192)]
 Role = Literal["writer", "extractor", "text_teacher", "visual_teacher", "thinking_teacher", "judge"]
 PageChoice = Literal["single", "contiguous", "random"]
-
-
-def _template(*fields: str, required: tuple[str, ...] = ()) -> AfterValidator:
-    def check(template: str) -> str:
-        try:
-            template.format(**dict.fromkeys(fields, ""))
-        except (LookupError, ValueError, AttributeError) as error:
-            known = ", ".join(f"{{{field}}}" for field in fields)
-            raise ValueError(f"its only fields are {known}; write any other brace twice") from error
-        if missing := [field for field in required if f"{{{field}}}" not in template]:
-            raise ValueError(f"it must hold {{{missing[0]}}}")
-        return template
-
-    return AfterValidator(check)
 
 
 class Pages(Settings):
@@ -55,7 +41,8 @@ class Questions(Writing):
     """Each type's instruction. They are taken in turn."""
     patterns: dict[str, str] = Field(default_factory=dict)
     """Regular expressions that hold a weak writer to a form, by type."""
-    prompt: Annotated[str, _template("instruction", "scope")] = prompts.QUESTION
+    prompt: Annotated[str, template("instruction", "scope", "sentence")] = prompts.QUESTION
+    """With `grounded`, {sentence} is one that is drawn from the pages' text layer."""
     unanswerable_share: Share = 0
     check_multi_page: bool = False
     """Drop a question from several pages if the writer finds that one of them answers it."""
@@ -63,10 +50,10 @@ class Questions(Writing):
 
 class Answers(Writing):
     text_share: Share = 0.5
-    text_prompt: Annotated[str, _template("trace", "question", required=("trace", "question"))] = (
+    text_prompt: Annotated[str, template("trace", "question", required=("trace", "question"))] = (
         prompts.TEXT_ANSWER
     )
-    visual_prompt: Annotated[str, _template("question", required=("question",))] = prompts.VISUAL_ANSWER
+    visual_prompt: Annotated[str, template("question", required=("question",))] = prompts.VISUAL_ANSWER
     pattern: str | None = None
     """A regular expression that holds a weak teacher to a form."""
 
@@ -127,23 +114,9 @@ class Recipe(Settings):
     exclude: tuple[Path, ...] = ()
     """PDFs, or folders of them, to leave out by content: those that a benchmark uses."""
 
-    @field_validator("model", mode="before")
-    @classmethod
-    def _name_alone(cls, model: Any) -> Any:
-        return {"name": model} if isinstance(model, str) else model
-
     @property
     def scores_pages(self) -> bool:
         return self.method in ("v2", "v1")
 
     def spec(self, role: Role) -> ModelSpec:
-        """A role's table lies over `[model]`. One that names its own server inherits no name or key."""
-        own = self.roles[role].model_dump(exclude_unset=True) if role in self.roles else {}
-        personal = (
-            {"name", "revision", "api_key_env"}
-            if "base_url" in own
-            else {"revision"}
-            if "name" in own
-            else None
-        )
-        return ModelSpec(**self.model.model_dump(exclude_unset=True, exclude=personal) | own)
+        return self.model.with_role(self.roles.get(role))
