@@ -63,7 +63,8 @@ def test_a_member_declares_all_that_it_imports(member):
 
 @pytest.mark.parametrize("member", [member for member in MEMBERS if "scripts" in project(member)])
 def test_help_loads_no_heavy_library(member):
-    script = f"import sys; from {member}.cli import main; main(['--help'], standalone_mode=False); print(*sys.modules)"
+    script = f"from {member}.cli import main; main(['--help'], standalone_mode=False); "
+    script += "import sys; print(*sys.modules)"
     done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True)
     assert "Usage:" in done.stdout
     assert not HEAVY & set(done.stdout.splitlines()[-1].split())

@@ -166,3 +166,14 @@ def test_what_is_not_fit_to_train_on_is_refused(question, answer, problem):
     check("What is the main cargo?", "The main cargo is timber.")
     with pytest.raises(ValueError, match=problem):
         check(question, answer)
+
+
+def test_a_table_or_a_mix_of_two_sentences_supports_nothing():
+    page = (
+        "It employs 230 people. Fire drills are monthly. The speed limit is 5 knots. Ships 120, 210 and 150"
+    )
+    assert checks.sentences_about("How many people does the harbour employ?", page) == [
+        "It employs 230 people."
+    ]
+    assert checks.sentences_about("What is the speed limit for fire drills?", page) == []
+    assert checks.sentences_about("How many ships?", page) == []

@@ -10,6 +10,9 @@ from pagescore import sentences, support
 # With `grounded`, the share of content words that must stand in one sentence: weak models mix sentences.
 QUESTION_SUPPORT = 0.65
 ANSWER_SUPPORT = 0.9
+# With more it is likely a table, in which words alone cannot tell the right cell from a wrong one.
+MAX_NUMBERS = 2
+_NUMBER = re.compile(r"\b\d+(?:[.,]\d+)*")
 
 LOOP_WORDS = 6
 # The student sees the whole document, so it cannot know which page the writer meant.
@@ -46,4 +49,5 @@ def check_answer(answer: str, question: str, source_text: str) -> None:
 
 
 def sentences_about(question: str, text: str) -> list[str]:
-    return [each for each in sentences(text) if (support(question, each) or 0) >= QUESTION_SUPPORT]
+    checkable = (each for each in sentences(text) if len(_NUMBER.findall(each)) <= MAX_NUMBERS)
+    return [each for each in checkable if (support(question, each) or 0) >= QUESTION_SUPPORT]

@@ -9,7 +9,7 @@ _UNPRINTABLE = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff\ufffd]")
 _BROKEN_WORD = re.compile(r"(?<!\w)(\w+)[-\xad] *\n(?:\n(?=[a-z]))? *(\w+)")
 _SENTENCE_END = re.compile(r"(?<=[.!?])(?<!\b\w\.)\s+(?=[^a-z\s])|(?<=[。！？])")
 _TERM = re.compile(r"\d+(?:[.,]\d+)*|[^\W\d_]+(?:-[^\W\d_]+)*")
-_ENDING = re.compile(r"(?<=\w{3})(?:ies|ied|ing|es|ed|(?<!s)s|e|y)$")
+_ENDING = re.compile(r"(?<=\w{3})(?:ies|ied|ing|es|ed|(?<!s)s|e|(?<![aeiou])y)$")
 _STOP_WORDS = frozenset(
     """about according after all also an and answer any are as at based be been before being between both
     but by can could did do document does each evidence for from given had has have he her his how if in
