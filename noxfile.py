@@ -89,3 +89,17 @@ def swift_export(session: nox.Session) -> None:
     session.install("--no-config", "ms-swift==4.6.0", "qwen-vl-utils", "torch==2.14.1", "torchvision==0.29.1")
     test = ["-m", "pytest", "-q", "-m", "slow", "packages/tracefmt/tests/test_swift.py"]
     session.run(sys.executable, *test, env={"SWIFT_PYTHON": f"{session.bin}/python"}, external=True)
+
+
+@nox.session(default=False)
+def train_benchmark(session: nox.Session) -> None:
+    """Compare cpsft's speed and memory with ms-swift and TRL, each in an environment of its own."""
+    peers = {"swift": ["ms-swift==4.6.0", "qwen-vl-utils"], "trl": ["trl==1.21.0"]}
+    options = []
+    for name, packages in peers.items():
+        folder = Path(session.cache_dir) / name
+        session.run("uv", "venv", "--no-config", "--allow-existing", str(folder))
+        same_torch = ["torch==2.14.1", "torchvision==0.29.1"]
+        session.run("uv", "pip", "install", "--no-config", "--python", str(folder), *packages, *same_torch)
+        options += [f"--{name}", str(folder / "bin" / "python")]
+    session.run(sys.executable, "benchmarks/train.py", *options, *session.posargs)
