@@ -72,7 +72,6 @@ def theirs(mergekit: str, base: Path, tuned: Path, out: Path, dtype: str, *optio
 
 
 def agreement(folder: Path, mergekit: str) -> dict[str, Any]:
-    """Also warms both tools' compiled code."""
     base, tuned = write_pair(folder, llama_shapes(layers=1))
     ours(base, tuned, folder / "ours", "--alpha", 0.3, "--dtype", "float32")
     theirs(mergekit, base, tuned, folder / "theirs", "float32")
@@ -105,13 +104,14 @@ def speed(folder: Path, mergekit: str) -> dict[str, Any]:
         "lora": (adapter, "--alpha=1"),
     }
     variant_seconds = {
-        f"{name}_seconds": min(ours(base, model, out, option).seconds for _ in ("compiling", "compiled"))
+        f"{name}_seconds": ours(base, model, out, option).seconds
         for name, (model, option) in variants.items()
     }
     return {
         "ratio": peer.seconds / merge.seconds,
         "seconds": merge.seconds,
         "peak_mb": merge.peak_mb,
+        "ratio_to_default_settings": peers[0].seconds / merge.seconds,
         "mergekit_seconds": [round(cost.seconds, 1) for cost in peers],
         "mergekit_peak_mb": peer.peak_mb,
         "copy_seconds": copy.seconds,
@@ -126,7 +126,6 @@ def speed(folder: Path, mergekit: str) -> dict[str, Any]:
 
 def memory(folder: Path, mergekit: str) -> dict[str, Any]:
     cases = {
-        "compiling": llama_shapes(layers=0),
         "usual": llama_shapes(),
         "four_times": llama_shapes(layers=round(4.64 * LAYERS)),
         "one_2gb_tensor": {"model.embed_tokens.weight": (2**19, HIDDEN)},
@@ -136,7 +135,6 @@ def memory(folder: Path, mergekit: str) -> dict[str, Any]:
         base, tuned = write_pair(folder, shapes)
         peaks[f"{name}_peak_mb"] = ours(base, tuned, folder / "out").peak_mb
         shutil.rmtree(folder)
-    del peaks["compiling_peak_mb"]
     return peaks | {"memory_growth": max(peaks.values()) / peaks["usual_peak_mb"]}
 
 
@@ -149,6 +147,8 @@ PARTS = {"agreement": agreement, "speed": speed, "memory": memory}
 @click.option("--scratch", type=Path, help="Where to put the checkpoints; not a RAM disk.")
 @runkit.json_option
 def main(mergekit: str, parts: tuple[str, ...], scratch: Path | None, as_json: bool) -> None:
+    # An installed tool has its bytecode cached; an editable one gets it on its first run.
+    os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
     if set(parts) != {"memory"} and not shutil.which(mergekit):
         raise click.ClickException(f"{mergekit} was not found; run `uv run nox -s merge_benchmark`")
     results: dict[str, Any] = {}

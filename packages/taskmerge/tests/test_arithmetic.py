@@ -7,7 +7,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import taskmerge
-from taskmerge import Recipe, Vector, kernels, stream
+from taskmerge import Recipe, Vector, stream
+from taskmerge.kernels import Formula, Kernel
 from taskmerge.tensors import BLOCK, StoredTensor
 
 BF16, F16, F32 = torch.bfloat16, torch.float16, torch.float32
@@ -37,26 +38,31 @@ def test_result_is_the_fp32_formula_rounded_once(bench, monkeypatch, base_dtype,
         bench.assert_holds(expected, bench.out / f"alpha-{alpha}")
 
 
-@pytest.mark.parametrize(("dtype", "held"), [(BF16, np.uint16), (F16, np.int16)])
-def test_conversions_match_torch_at_every_value_and_every_tie(dtype, held):
-    every = torch.arange(-(2**15), 2**15, dtype=torch.int16).view(dtype)
-    stored, exact = every.view(torch.int16).numpy().view(held), np.empty(2**16, np.float32)
-    assert not kernels.round_nearest(exact, stored)
-    np.testing.assert_array_equal(exact, every.float().numpy())
+def convert(values, source, dtype):
+    out, is_finite, _ = Kernel(Formula((source,), (), (), dtype), len(values)).blend((values,), 0)
+    return out, is_finite
+
+
+@pytest.mark.parametrize(("name", "dtype"), [("BF16", BF16), ("F16", F16)])
+def test_conversions_match_torch_at_every_value_and_every_tie(name, dtype):
+    every = torch.arange(-(2**15), 2**15, dtype=torch.int16)
+    exact, _ = convert(every.numpy(), name, "F32")
+    np.testing.assert_array_equal(exact, every.view(dtype).float().numpy())
 
     values = np.sort(exact[np.isfinite(exact)]).astype(np.float64)
     ties = ((values[1:] + values[:-1]) / 2).astype(np.float32)
     cases = np.concatenate([ties, *(np.nextafter(ties, np.float32(end)) for end in (np.inf, -np.inf))])
-    out = np.empty(len(cases), held)
-    assert kernels.round_nearest(out, cases)
+    out, is_finite = convert(cases, "F32", name)
+    assert is_finite
     np.testing.assert_array_equal(out.view(np.int16), torch.from_numpy(cases).to(dtype).view(torch.int16))
 
 
-@given(st.lists(st.floats(width=32), min_size=1, max_size=70), st.sampled_from([BF16, F16]))
-def test_rounding_reports_exactly_the_values_that_are_not_finite(values, dtype):
-    out = np.empty(len(values), np.uint16 if dtype == BF16 else np.int16)
-    expected = torch.tensor(values, dtype=F32).to(dtype).isfinite().all()
-    assert kernels.round_nearest(out, np.array(values, np.float32)) == expected
+@given(
+    st.lists(st.floats(width=32), min_size=1, max_size=70), st.sampled_from([("BF16", BF16), ("F16", F16)])
+)
+def test_rounding_reports_exactly_the_values_that_are_not_finite(values, target):
+    expected = torch.tensor(values, dtype=F32).to(target[1]).isfinite().all()
+    assert convert(np.array(values, np.float32), "F32", target[0])[1] == expected
 
 
 def test_alpha_zero_and_one_are_copies(bench):

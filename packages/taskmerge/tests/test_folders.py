@@ -205,7 +205,7 @@ def test_bad_options_are_refused(bench, pair, option):
 def test_help_imports_nothing_heavy_and_a_merge_imports_no_torch(bench, pair):
     script = """
 import sys, taskmerge.cli
-assert not {"numpy", "numba", "pydantic"} & sys.modules.keys()
+assert not {"numpy", "llvmlite", "pydantic"} & sys.modules.keys()
 taskmerge.merge(*sys.argv[1:3], out=sys.argv[3])
 assert not {"torch", "transformers"} & sys.modules.keys()
 """

@@ -44,8 +44,8 @@ class AdaptedTensor(Tensor):
         down, up = (factor.floats().reshape(factor.shape[0], -1) for factor in (self.down, self.up))
         left, right = (down.T, up.T) if self.transposed else (up, down)
         width = self.row_size
-        for first in range(start, stop, 2 * BLOCK):
-            last = min(first + 2 * BLOCK, stop)
+        for first in range(start, stop, BLOCK):
+            last = min(first + BLOCK, stop)
             top, bottom = first // width, math.ceil(last / width)
             with np.errstate(all="ignore"):  # the merge names any value that is not finite
                 rows = left[top:bottom] @ right
@@ -53,8 +53,7 @@ class AdaptedTensor(Tensor):
                 rows += self.frozen.floats(top * width, bottom * width).reshape(rows.shape)
                 if self.magnitude:
                     rows *= (self.magnitude.floats(top, bottom) / np.linalg.norm(rows, axis=1))[:, None]
-            values = rows.ravel()[first - top * width : last - top * width]
-            yield from (values[index : index + BLOCK] for index in range(0, len(values), BLOCK))
+            yield rows.ravel()[first - top * width : last - top * width]
 
 
 def apply_adapter(adapter: Checkpoint, origin: Checkpoint) -> Checkpoint:

@@ -1,5 +1,7 @@
 """The `taskmerge` command."""
 
+import atexit
+import gc
 from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -16,6 +18,9 @@ if TYPE_CHECKING:
 @click.group(cls=runkit.Commands)
 def main() -> None:
     """Exact, streamed task arithmetic on safetensors checkpoints."""
+    # A merge makes almost no cyclic garbage, and looking for it slows the imports and the exit.
+    gc.set_threshold(100_000)
+    atexit.register(gc.freeze)
 
 
 def _output_options(command: Callable[..., None]) -> Callable[..., None]:

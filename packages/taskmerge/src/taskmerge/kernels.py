@@ -1,128 +1,129 @@
-"""The arithmetic on one block, compiled to SIMD loops that release the GIL.
+"""The arithmetic on one block: sum in fp32, round once, and measure what the rounding did, in one pass."""
 
-A uint16 array holds bf16 and an int16 array holds fp16. Sums are plain IEEE fp32, with no fused
-multiply-add, so the result is the same on every machine.
-"""
-
-from typing import Any
+import math
+from dataclasses import dataclass
+from functools import cache
 
 import numpy as np
-from numba import njit, types
-from numba.extending import overload
 
-from taskmerge.tensors import Array
+from taskmerge.simd import LANES, Lanes, Loop, Step
+from taskmerge.tensors import STORAGE, Array
 
-f32, u32 = np.float32, np.uint32
-
-_SIGN, _MAGNITUDE, _INFINITY = 0x8000_0000, 0x7FFF_FFFF, 0x7F80_0000
+_PARAMETERS, _OUT, _FIRST_SOURCE = range(3)  # the loop's arrays
+_COUNTER, _KEY, _FIRST_WEIGHT = range(3)  # the rows of parameters
 
 
-def _widen(stored: Any) -> Any:
-    """A stored value as fp32."""
+@dataclass(frozen=True)
+class Formula:
+    """`sources[0] + sum(weight * (tuned - origin))`, with each term's two sources given by their index."""
+
+    sources: tuple[str, ...]
+    terms: tuple[tuple[int, int], ...]
+    weights: tuple[float, ...]
+    dtype: str
+    noise_key: int | None = None  # 64 bits, for stochastic rounding
 
 
-def _narrow(value: Any, like: Array) -> Any:
-    """The nearest value, ties to even, that `like` can store."""
+class Kernel:
+    """Blends blocks for one thread. The array that it returns is reused."""
+
+    def __init__(self, formula: Formula, capacity: int) -> None:
+        self._noise_key = formula.noise_key
+        active = tuple(index for index, weight in enumerate(formula.weights) if weight)
+        start = 0
+        if len(active) == 1 and formula.weights[active[0]] == 1 and formula.terms[active[0]][1] == 0:
+            # base + (tuned - base) is not always tuned in floating point.
+            start, active = formula.terms[active[0]][0], ()
+        is_stochastic = formula.noise_key is not None
+        self._loop = _loop(formula.sources, formula.terms, start, active, formula.dtype, is_stochastic)
+        self._out = np.empty(capacity + LANES, STORAGE[formula.dtype])
+        self._parameters = np.zeros((_FIRST_WEIGHT + len(formula.weights), LANES), np.uint32)
+        self._parameters[_FIRST_WEIGHT:].view(np.float32).T[:] = formula.weights
+
+    def blend(self, blocks: tuple[Array, ...], first: int) -> tuple[Array, bool, list[float]]:
+        """The rounded block that starts at index `first`, whether it is finite, and two sums for each term.
+
+        They are the dot products of `tuned - origin` with the rounding error and with itself.
+        """
+        length = len(blocks[0])
+        if padding := -length % LANES:
+            blocks = tuple(np.pad(block, (0, padding)) for block in blocks)
+        if self._noise_key is not None:
+            self._parameters[_COUNTER] = (np.arange(LANES) + first + self._noise_key % 2**32) % 2**32
+            self._parameters[_KEY] = ((self._noise_key >> 32) + (first >> 32)) % 2**32
+        check, *sums = self._loop(length + padding, [self._parameters, self._out, *blocks])
+        return self._out[:length], math.isfinite(check), sums
 
 
-def _from_bf16(stored: Any) -> Any:
-    return u32(u32(stored) << 16).view(f32)
+@cache
+def _loop(
+    sources: tuple[str, ...],
+    terms: tuple[tuple[int, int], ...],
+    start: int,
+    active: tuple[int, ...],
+    dtype: str,
+    is_stochastic: bool,
+) -> Loop:
+    def body(step: Step) -> list[Lanes]:
+        values = [
+            _widen(step.load(_FIRST_SOURCE + index, STORAGE[source].itemsize), source)
+            for index, source in enumerate(sources)
+        ]
+        deltas = [values[tuned] - values[origin] for tuned, origin in terms]
+        exact = values[start]
+        for index in active:
+            exact = exact + step.parameter(_PARAMETERS, _FIRST_WEIGHT + index).floats() * deltas[index]
+        rounded = _narrow(exact, dtype)
+        if is_stochastic:
+            rounded = _dither(rounded, exact, dtype, _uniform(step))
+        step.store(_OUT, STORAGE[dtype].itemsize, rounded)
+        error = _widen(rounded, dtype) - exact
+        # Times zero, a finite error vanishes and any other is NaN.
+        return [error * 0, *(product for delta in deltas for product in (error * delta, delta * delta))]
+
+    return Loop(body, array_count=_FIRST_SOURCE + len(sources), sum_count=1 + 2 * len(terms))
 
 
-def _from_f16(stored: Any) -> Any:
-    bits = u32(stored)
-    shifted = u32(u32(bits << 17) >> 4)
+def _widen(bits: Lanes, dtype: str) -> Lanes:
+    if dtype != "F16":
+        return (bits << 16 if dtype == "BF16" else bits).floats()
+    shifted = (bits & 0x7FFF) << 13
     # The product maps fp16's largest exponent to fp32's; the difference normalises a subnormal.
-    normal = u32(shifted + (224 << 23)).view(f32) * f32(2.0**-112)
-    subnormal = u32(shifted + (113 << 23)).view(f32) - f32(2.0**-14)
-    magnitude = subnormal if np.int32(shifted) < np.int32(1 << 23) else normal
-    return u32(f32(magnitude).view(u32) | u32(bits & _SIGN)).view(f32)
+    normal = (shifted + (224 << 23)).floats() * 2.0**-112
+    subnormal = (shifted + (113 << 23)).floats() - 2.0**-14
+    return (shifted.if_below(1 << 23, subnormal, normal).bits() | (bits & 0x8000) << 16).floats()
 
 
-def _to_bf16(value: Any, like: Any) -> Any:
-    bits = f32(value).view(u32)
-    return np.uint16(u32(bits + 0x7FFF + ((bits >> 16) & 1)) >> 16)
-
-
-def _to_f16(value: Any, like: Any) -> Any:
-    bits = f32(value).view(u32)
-    magnitude = u32(bits & _MAGNITUDE)
-    normal = u32(u32(magnitude - ((127 - 15) << 23) + 0xFFF + ((magnitude >> 13) & 1)) >> 13)
+def _narrow(value: Lanes, dtype: str) -> Lanes:
+    """The bits of the nearest value, ties to even."""
+    bits, magnitude = value.bits(), abs(value).bits()
+    if dtype != "F16":
+        return (bits + 0x7FFF + (bits >> 16 & 1)) >> 16 if dtype == "BF16" else bits
+    normal = (magnitude - (112 << 23) + 0xFFF + (magnitude >> 13 & 1)) >> 13
     # Next to 0.5, fp32's own step is fp16's smallest, so this sum does the rounding.
-    subnormal = u32(f32(abs(value) + f32(0.5)).view(u32) - (126 << 23))
-    rounded = subnormal if magnitude < (113 << 23) else min(normal, u32(0x7C00))
-    return np.int16(rounded | ((bits & _SIGN) >> 16))
+    subnormal = (abs(value) + 0.5).bits() - (126 << 23)
+    infinity = 0x7C00
+    rounded = magnitude.if_below(113 << 23, subnormal, normal.if_below(infinity, normal, infinity))
+    return rounded | bits >> 16 & 0x8000
 
 
-@overload(_widen, jit_options={"fastmath": False})
-def _choose_widen(stored: Any) -> Any:
-    return {types.uint16: _from_bf16, types.int16: _from_f16}.get(stored, _from_f32)
+def _dither(nearest: Lanes, exact: Lanes, dtype: str, draw: Lanes) -> Lanes:
+    """Take the other neighbour of `exact` as often as makes the mean exact."""
+    wanted, reached = abs(exact), abs(_widen(nearest, dtype))
+    other = wanted.if_below(reached, nearest - 1, nearest + 1)
+    gap = abs(abs(_widen(other, dtype)) - reached)
+    return (draw * gap).if_below(abs(wanted - reached), other, nearest)
 
 
-@overload(_narrow, jit_options={"fastmath": False})
-def _choose_narrow(value: Any, like: Any) -> Any:
-    return {types.uint16: _to_bf16, types.int16: _to_f16}.get(like.dtype, _to_f32)
+def _uniform(step: Step) -> Lanes:
+    """A draw from [0, 1) that hashes the value's index, so blocks and threads do not change it."""
+    counter = step.parameter(_PARAMETERS, _COUNTER) + step.offset()
+    state = _scramble(_scramble(counter) ^ step.parameter(_PARAMETERS, _KEY))
+    return (state >> 9 | 127 << 23).floats() - 1
 
 
-def _from_f32(stored: Any) -> Any:
-    return stored
-
-
-def _to_f32(value: Any, like: Any) -> Any:
-    return value
-
-
-@njit(fastmath=False)
-def _difference(minuend: Any, subtrahend: Any) -> Any:
-    return _widen(minuend) - _widen(subtrahend)
-
-
-@njit(nogil=True, cache=True)
-def add_vector(total: Array, start: Array, tuned: Array, origin: Array, weight: np.float32) -> None:
-    for i in range(len(total)):
-        total[i] = _widen(start[i]) + weight * _difference(tuned[i], origin[i])
-
-
-@njit(nogil=True, cache=True)
-def round_nearest(out: Array, exact: Array) -> bool:
-    """Fill `out`, and say whether all of it is finite."""
-    largest = u32(0)
-    for i in range(len(out)):
-        value = _widen(exact[i])
-        out[i] = _narrow(value, out)
-        largest = max(largest, u32(f32(value).view(u32) & _MAGNITUDE))
-    return bool(largest < _INFINITY and np.isfinite(_widen(_narrow(u32(largest).view(f32), out))))
-
-
-@njit
-def _scramble(state: Any) -> Any:
-    state = u32(u32(state ^ (state >> 16)) * u32(0x85EBCA6B))
-    state = u32(u32(state ^ (state >> 13)) * u32(0xC2B2AE35))
-    return u32(state ^ (state >> 16))
-
-
-@njit(nogil=True, cache=True)
-def dither(out: Array, exact: Array, key: int, first: int) -> None:
-    """Move each rounded value to its other neighbour as often as makes its mean exact.
-
-    The draw is a hash (MurmurHash3's finaliser) of the value's index, so blocks and threads do not change it.
-    """
-    low, high = u32(key), u32((key >> 32) + (first >> 32))
-    for i in range(len(out)):
-        state = _scramble(u32(_scramble(u32(u32(first) + u32(i) + low)) ^ high))
-        draw = f32(np.int32(state >> 8)) * f32(2.0**-24)
-        value, nearest = abs(_widen(exact[i])), abs(_widen(out[i]))
-        other = out.dtype.type(out[i] + (1 if value >= nearest else -1))
-        step = abs(abs(_widen(other)) - nearest)
-        out[i] = other if draw * step < abs(value - nearest) else out[i]
-
-
-@njit(fastmath={"reassoc"}, nogil=True, cache=True)
-def project(out: Array, exact: Array, tuned: Array, origin: Array) -> tuple[float, float]:
-    """The dot products of the vector with the rounding error and with itself."""
-    along = length = f32(0)
-    for i in range(len(out)):
-        delta = _difference(tuned[i], origin[i])
-        along += _difference(out[i], exact[i]) * delta
-        length += delta * delta
-    return float(along), float(length)
+def _scramble(state: Lanes) -> Lanes:
+    """MurmurHash3's finaliser."""
+    state = (state ^ state >> 16) * 0x85EBCA6B
+    state = (state ^ state >> 13) * 0xC2B2AE35
+    return state ^ state >> 16

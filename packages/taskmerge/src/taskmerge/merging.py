@@ -13,6 +13,7 @@ from taskmerge.plan import make_plan
 from taskmerge.recipe import Recipe
 from taskmerge.report import Accounts, MergedModel, Report
 from taskmerge.side_files import RECORD, choose_side_files
+from taskmerge.stream import write_weights
 
 RECORD_FORMAT = 1
 NOTABLE_LOSS = 0.05
@@ -60,8 +61,6 @@ def run_recipe(recipe: Recipe, *, dry_run: bool = False) -> Report:
     if dry_run:
         destination.require_space(recipe.out.expanduser(), report.bytes_each * len(outs))
         return report
-
-    from taskmerge.stream import write_weights  # numba is slow to import
 
     with destination.publishing(outs, overwrite=recipe.overwrite) as folders:
         destination.require_space(folders[0], report.bytes_each * len(outs))

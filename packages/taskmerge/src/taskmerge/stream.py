@@ -3,7 +3,7 @@
 import math
 import os
 from collections import defaultdict, deque
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
@@ -13,13 +13,13 @@ import numpy as np
 from threadpoolctl import threadpool_limits
 
 import runkit
-from taskmerge import kernels
 from taskmerge.checkpoint import INDEX
+from taskmerge.kernels import Formula, Kernel
 from taskmerge.plan import Plan, PlannedTensor, Span
 from taskmerge.recipe import Recipe
-from taskmerge.tensors import BLOCK, FLOATS, STORAGE, Array, StoredTensor, Tensor, widened, write_header
+from taskmerge.tensors import BLOCK, FLOATS, Array, StoredTensor, Tensor, widened, write_header
 
-PIECE = 64 * BLOCK
+PIECE = 32 * BLOCK
 MAX_THREADS = 8
 
 
@@ -76,73 +76,65 @@ def _pieces(plan: Plan) -> Iterator[tuple[PlannedTensor, Span]]:
 
 
 def _write_piece(recipe: Recipe, tensor: PlannedTensor, piece: Span, outputs: list[_Output]) -> Array:
+    """Return, for each output and vector, the update's dot products with the rounding error and itself."""
     sources = list(dict.fromkeys([piece.base, *(t for x in piece.terms for t in (x.tuned, x.origin))]))
-    blender = _Blender(recipe, tensor, piece, sources)
     sums = np.zeros((len(outputs), len(recipe.vectors), 2))
     with ExitStack() as stack:
-        files = []
-        for output in outputs:
+        writers = []
+        for output, output_sums in zip(outputs, sums, strict=True):
             target = output.tensors[tensor.name]
-            files.append(stack.enter_context(target.file.open("r+b")))
-            files[-1].seek(target.position(piece.start))
+            file = stack.enter_context(target.file.open("r+b"))
+            file.seek(target.position(piece.start))
+            writers.append((file, _blender(recipe, tensor, piece, sources, output.weights, output_sums)))
         readers = zip(*(source.blocks(piece.start, piece.stop) for source in sources), strict=True)
         for first, blocks in zip(range(piece.start, piece.stop, BLOCK), readers, strict=True):
-            for output, file, output_sums in zip(outputs, files, sums, strict=True):
-                file.write(blender.blend(blocks, first, output.weights, output_sums).data)
+            for file, blend in writers:
+                file.write(blend(blocks, first).data)
     return sums
 
 
-class _Blender:
-    """Turns blocks of one piece's sources into blocks of an output."""
+def _blender(
+    recipe: Recipe,
+    tensor: PlannedTensor,
+    piece: Span,
+    sources: list[Tensor],
+    weights: tuple[float, ...],
+    sums: Array,
+) -> Callable[[tuple[Array, ...], int], Array]:
+    """A function from blocks of the sources to one output's block, which also adds to `sums`."""
+    if tensor.dtype not in FLOATS:
+        return lambda blocks, first: blocks[0].view(np.uint8)
+    is_stochastic = recipe.rounding == "stochastic" and tensor.dtype != "F32"
+    formula = Formula(
+        sources=tuple(source.dtype for source in sources),
+        terms=tuple((sources.index(term.tuned), sources.index(term.origin)) for term in piece.terms),
+        weights=tuple(term.weight(weights) for term in piece.terms),
+        dtype=tensor.dtype,
+        noise_key=runkit.seeded(recipe.seed, tensor.noise_key).getrandbits(64) if is_stochastic else None,
+    )
+    kernel = Kernel(formula, capacity=min(BLOCK, piece.stop - piece.start))
 
-    def __init__(self, recipe: Recipe, tensor: PlannedTensor, piece: Span, sources: list[Tensor]) -> None:
-        self.tensor, self.sources = tensor, sources
-        self.terms = [(term, sources.index(term.tuned), sources.index(term.origin)) for term in piece.terms]
-        size = min(BLOCK, piece.stop - piece.start)
-        self.totals = np.empty((2, size), np.float32)
-        self.out = np.empty(size, STORAGE[tensor.dtype])
-        self.noise = None
-        if recipe.rounding == "stochastic" and tensor.dtype != "F32":
-            self.noise = runkit.seeded(recipe.seed, tensor.noise_key).getrandbits(63)
-
-    def blend(self, blocks: tuple[Array, ...], first: int, weights: tuple[float, ...], sums: Array) -> Array:
-        if self.tensor.dtype not in FLOATS:
-            return blocks[0].view(np.uint8)
-        out = self.out[: len(blocks[0])]
-        exact = self._sum(blocks, weights)
-        if not kernels.round_nearest(out, exact):
-            self._refuse_non_finite(blocks)
+    def blend(blocks: tuple[Array, ...], first: int) -> Array:
+        out, is_finite, products = kernel.blend(blocks, first)
+        if is_finite and math.isfinite(sum(products)):
+            for index, (term, weight) in enumerate(zip(piece.terms, formula.weights, strict=True)):
+                sums[term.vector, 0] += weight * products[2 * index]
+                sums[term.vector, 1] += weight**2 * products[2 * index + 1]
+            return out
+        _refuse_non_finite(sources, blocks)
+        if not is_finite:
             raise runkit.UserError(
-                f"tensor '{self.tensor.name}' overflows {self.tensor.dtype}; "
-                "use smaller weights or --dtype float32"
+                f"tensor '{tensor.name}' overflows {tensor.dtype}; use smaller weights or --dtype float32"
             )
-        if self.noise is not None:
-            kernels.dither(out, exact, self.noise, first)
-        for term, tuned, origin in self.terms:
-            along, length = kernels.project(out, exact, blocks[tuned], blocks[origin])
-            if math.isfinite(along + length):
-                weight = term.weight(weights)
-                sums[term.vector] += (weight * along, weight * weight * length)
-            else:
-                self._refuse_non_finite(blocks)
-        return out
+        return out  # only the squares of huge values overflowed
 
-    def _sum(self, blocks: tuple[Array, ...], weights: tuple[float, ...]) -> Array:
-        active = [(w, tuned, origin) for term, tuned, origin in self.terms if (w := term.weight(weights))]
-        exact = blocks[0]
-        for step, (weight, tuned, origin) in enumerate(active):
-            if weight == 1 and len(active) == 1 and blocks[origin] is exact:
-                return blocks[tuned]  # base + (tuned - base) is not always tuned in floating point
-            # Two buffers in turn: a loop that writes over its own input is not vectorised.
-            total = self.totals[step % 2, : len(exact)]
-            kernels.add_vector(total, exact, blocks[tuned], blocks[origin], np.float32(weight))
-            exact = total
-        return exact
+    return blend
 
-    def _refuse_non_finite(self, blocks: tuple[Array, ...]) -> None:
-        for source, block in zip(self.sources, blocks, strict=True):
-            if not np.isfinite(widened(block)).all():
-                raise runkit.UserError(
-                    f"tensor '{source.name}' in {source.file} holds NaN or infinity; "
-                    "use a checkpoint from before training diverged"
-                )
+
+def _refuse_non_finite(sources: list[Tensor], blocks: tuple[Array, ...]) -> None:
+    for source, block in zip(sources, blocks, strict=True):
+        if not np.isfinite(widened(block)).all():
+            raise runkit.UserError(
+                f"tensor '{source.name}' in {source.file} holds NaN or infinity; "
+                "use a checkpoint from before training diverged"
+            )

@@ -2,6 +2,7 @@
 
 import json
 import math
+import os
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
@@ -16,11 +17,11 @@ from runkit import UserError, one_line
 
 Array = NDArray[Any]
 
-# Values in a block: a few blocks stay in a core's own cache between passes.
-BLOCK = 2**17
+# Values in a block: few enough to stay in the CPU's cache from read to write.
+BLOCK = 2**18
 
-# numba has no 16-bit floats, so each travels as the bits in an integer type of its own.
-FLOATS: dict[str, Any] = {"BF16": np.uint16, "F16": np.int16, "F32": np.float32}
+# numpy has no bf16, so it travels as its bits.
+FLOATS: dict[str, Any] = {"BF16": np.uint16, "F16": np.float16, "F32": np.float32}
 _BUFFER_WIDTHS = {"BOOL": 1, "F64": 8} | {f"{sign}{8 * n}": n for sign in "IU" for n in (1, 2, 4, 8)}
 STORAGE = {dtype: np.dtype(held) for dtype, held in FLOATS.items()} | {
     dtype: np.dtype(f"V{width}") for dtype, width in _BUFFER_WIDTHS.items()
@@ -76,7 +77,7 @@ class StoredTensor(Tensor):
 def widened(block: Array) -> Array:
     if block.dtype == FLOATS["BF16"]:
         return np.left_shift(block, 16, dtype=np.uint32).view(np.float32)
-    return block.view(np.float16).astype(np.float32) if block.dtype == FLOATS["F16"] else block
+    return block.astype(np.float32, copy=False)
 
 
 def same_values(first: Tensor, second: Tensor) -> bool:
@@ -119,4 +120,6 @@ def write_header(path: Path, layout: Mapping[str, tuple[str, tuple[int, ...]]]) 
     with path.open("wb") as file:
         file.write(len(text).to_bytes(8, "little") + text)
         file.truncate(8 + len(text) + end)
+        if hasattr(os, "posix_fallocate"):  # writing into allocated blocks is a tenth faster
+            os.posix_fallocate(file.fileno(), 0, 8 + len(text) + end)
     return read_header(path)
