@@ -1,0 +1,43 @@
+"""From a command's arguments to a recipe. A run remembers them, so later commands need only --out."""
+
+from collections.abc import Sequence
+from importlib import resources
+from pathlib import Path
+from typing import Any
+
+import runkit
+import vlmcall
+from geothought.overlap import BENCHMARKS
+from geothought.recipe import Recipe
+
+RECIPES = Path(str(resources.files("geothought") / "recipes"))
+
+
+class Arguments(runkit.Arguments):
+    problems: str | None = None
+    tests: tuple[str, ...] = ()
+
+
+def locate_test(test: str | Path, folder: Path) -> str:
+    return str(test) if str(test) in BENCHMARKS else str(folder / Path(test).expanduser())
+
+
+def choose_recipe(arguments: Arguments, changes: Sequence[dict[str, Any]] = ()) -> Recipe:
+    """From the bottom: the paper's defaults, what suits the machine, the recipe file, the options."""
+    recipe, folder = runkit.layered_recipe(Recipe, arguments, RECIPES, _machine_layers, changes)
+    tests = arguments.tests or tuple(locate_test(test, folder) for test in recipe.evaluation.tests)
+    return recipe.model_copy(
+        update={
+            "train": recipe.train.relative_to(folder),
+            "evaluation": recipe.evaluation.model_copy(update={"tests": tests}),
+        }
+    )
+
+
+def _machine_layers(recipe: Recipe) -> list[dict[str, Any]]:
+    names = ["gpu-student" if vlmcall.has_gpu() else "cpu-student"]
+    for role in ("teacher", "writer"):
+        spec = recipe.spec(role)
+        if not spec.urls and (spec.name or vlmcall.default_model()) == vlmcall.SMALL_MODEL:
+            names.append(f"small-{role}")
+    return [runkit.read_toml(RECIPES / "machine" / f"{name}.toml") for name in names]
