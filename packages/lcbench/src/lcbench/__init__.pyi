@@ -4,6 +4,7 @@ from .benchmark import Grade as Grade
 from .benchmark import Prompt as Prompt
 from .benchmark import Question as Question
 from .benchmark import benchmark_names as benchmark_names
+from .benchmark import load_questions as load_questions
 from .comparison import Comparison as Comparison
 from .comparison import Delta as Delta
 from .comparison import compare as compare

@@ -178,3 +178,11 @@ def find_benchmark(name: str) -> type[Benchmark]:
         raise UserError(f"there is no benchmark '{name}'; there are: {', '.join(benchmark_names())}")
     benchmark: type[Benchmark] = importlib.import_module(f"lcbench.suite.{name.replace('-', '_')}").BENCHMARK
     return benchmark
+
+
+def load_questions(name: str, data: Path | None = None) -> list[Question]:
+    """A benchmark's questions with the paths of their files, downloaded if there is no `data`."""
+    from lcbench.settings import Evaluation
+    from lcbench.sources import cache_folder
+
+    return find_benchmark(name)(Evaluation(data=data), cache_folder()).questions()

@@ -36,7 +36,7 @@ Question: {question}
 
 Response: {response}
 
-Reply in JSON: {{"answer": "..."}}"""
+Reply with a JSON object that has the response's final answer under the key "answer"."""
 
 EQUIVALENT = """\
 Decide whether a response gives the reference answer to a question. You do not need the document.

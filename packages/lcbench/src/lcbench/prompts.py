@@ -24,6 +24,7 @@ class Prompts:
             if _fields(text) != _fields(ours[name]):
                 wanted = ", ".join(f"{{{field}}}" for field in sorted(_fields(ours[name]))) or "none"
                 raise UserError(f"{path}: the placeholders of '{name}' must be exactly: {wanted}")
+        self.replaced = {name: text for name, text in self.replaced.items() if text != ours[name]}
         self._templates = {**ours, **self.replaced}
 
     def describe(self) -> str:

@@ -30,6 +30,8 @@ def read_tsv(path: Path, unpack_to: Path | None) -> Iterator[tuple[Row, list[Pat
             cell = str(row.get("index", number))
             files[cell] = [_store(base64.b64decode(blob), unpack_to) for blob in blobs]
         rows.append((number, row, cell[:MAX_REFERENCE_CHARACTERS]))
+    if rows and not any("answer" in row for _, row, _ in rows):  # a blank answer alone means "unanswerable"
+        raise runkit.UserError(f"{path} has no column 'answer'")
     for number, row, reference in rows:
         if not unpack_to:
             yield row, []

@@ -37,10 +37,12 @@ def free_text_score(question: str, gold: str, reply: str, answer_format: str = "
     gold_words, reply_words = words(gold), words(reply)
     if gold_words in (["yes"], ["no"]):
         return float(reply_words[:1] == gold_words)
+    if gold_words == ["a"]:
+        return float(bool(re.search(r"\bA\b(?! [a-z])", reply)))
     if len(gold_words) <= MAX_PHRASE_WORDS and has_words(reply, gold):
         return float(not any(has_words(reply, f"{negation} {gold}") for negation in NEGATIONS))
     # Repeating the question must earn nothing.
-    given = {*words(question), "is", "are", "was", "were", "it", "of", "in", "to", "and"}
+    given = {*words(question), "a", "is", "are", "was", "were", "it", "of", "in", "to", "and"}
     if set(gold_words) <= given:
         return token_f1(gold_words, reply_words)
     return token_f1(*([word for word in side if word not in given] for side in (gold_words, reply_words)))

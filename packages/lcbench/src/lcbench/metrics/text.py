@@ -38,7 +38,9 @@ def words(text: str) -> list[str]:
     """The words and numbers, without case or articles. Signs and decimal points survive."""
     plain = unicodedata.normalize("NFKC", text).casefold().replace("−", "-").replace("&", " and ")
     found = _WORD.findall(_THOUSANDS.sub("", plain))
-    return [word for word in found if word not in ("a", "an", "the")] or found or plain.split()
+    # Only a leading "a" is surely an article: "Plan A" is not "Plan".
+    kept = [word for place, word in enumerate(found) if word not in ("an", "the") and (place or word != "a")]
+    return kept or found or plain.split()
 
 
 def has_words(text: str, phrase: str) -> bool:
