@@ -20,7 +20,7 @@ def test_csv_and_the_r1v_parquet_layout_give_the_same_problems(geothought, probl
     expected = geothought("problems", problems).rows("problems")
 
     lines = [f"{row['image_path']};{row['question']};{row['ground_truth']}" for row in rows]
-    (folder / "p.csv").write_text("\r\n".join(["\ufeffImage;Question;Answer", *lines]))
+    (folder / "p.csv").write_text("\r\n".join(["\ufeffImage;Question;Answer", *lines]).replace(" ", "\xa0"))
     assert geothought("problems", folder / "p.csv").rows("problems") == expected
 
     columns = {

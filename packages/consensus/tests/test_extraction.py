@@ -26,6 +26,7 @@ from consensus import equivalent, final_answer
         ("We have AB = 6, so the area of triangle ABC is **12**.", "12"),
         ("The radius is 3. So, the answer is approx. 9.42.", "9.42"),
         ("由勾股定理得AC=5。所以AB的长为6米。", "6 m"),
+        (r"So x = \boxed{3}, y = \boxed{4}.", "(3, 4)"),
         ("x = 3\ny = 4", "(3, 4)"),
     ],
 )

@@ -18,7 +18,7 @@ SAME = table(r"""
 5 ¦ 10/2 ¦ 10÷2 ¦ 2+3 ¦ √25 ¦ |-5| ¦ \left|-5\right| ¦ \mathbf{5} ¦ \text{5} ¦ 5e0 ¦ ∛125 ¦ \sqrt[3]{125} ¦ ³√125 ¦ 25^{1/2} ¦ 25**0.5 ¦ 5。
 5 ¦ x = 5 ¦ x=5. ¦ AB=5 ¦ \overline{AB} = 5 ¦ |AB| = 5 ¦ S_{\triangle ABC} = 5 ¦ S△ABC=5 ¦ A'B' = 5 ¦ r_1 = 5 ¦ AB = CD = 5 ¦ AB + CD = 5
 5 ¦ The answer is 5. ¦ \text{The answer is } 5 ¦ Answer: 5 ¦ **Answer:** 5 ¦ **Final Answer: 5** ¦ The answer is **5**. ¦ 答案是5 ¦ 答案：5 ¦ AB的长为5 ¦ Area = 5 ¦ Area: 5
-5 ¦ The length of AB is 5 ¦ Therefore, AB = 5. ¦ ∴ x = 5 ¦ about 5 ¦ ≈5 ¦ ~5 ¦ AB = \sqrt{3^2+4^2} = \sqrt{25} = 5 ¦ 5 units ¦ 5 sides ¦ \log_2 32
+5 ¦ The length of AB is 5 ¦ Therefore, AB = 5. ¦ ∴ x = 5 ¦ about 5 ¦ ≈5 ¦ ~5 ¦ AB = \sqrt{3^2+4^2} = \sqrt{25} = 5 ¦ 5 units ¦ 5 sides ¦ The missing side is 5 ¦ The distance between A and B is 5. ¦ \log_2 32
 5 cm ¦ 5cm ¦ 5\,\text{cm} ¦ 5\ \mathrm{cm} ¦ 5~\mathrm{~cm} ¦ 5 centimetres ¦ 5 Centimeters ¦ 5厘米 ¦ 五厘米 ¦ 5㎝ ¦ 50 mm ¦ 0.05 m ¦ 5 (cm) ¦ $5$ cm ¦ \boxed{5} cm ¦ **5** cm ¦ 5 cm long
 5 cm² ¦ 5cm^2 ¦ 5 cm^{2} ¦ 5cm2 ¦ 5 sq cm ¦ 5 sq. cm ¦ 5 Square Centimeters ¦ 5 centimeters squared ¦ 5平方厘米 ¦ 500 mm² ¦ 5\text{ cm}^2 ¦ 5\mathrm{cm^2} ¦ 5㎠ ¦ 5 square units ¦ 5 units² ¦ 5 {cm}^{2}
 2 L ¦ 2000 mL ¦ 2000 cm³ ¦ 2 dm^3 ¦ 2 liters ¦ 2升 ¦ 2000 cubic centimeters ¦ 0.002立方米
@@ -55,6 +55,7 @@ x<1 or x>3 ¦ (-\infty, 1) \cup (3, \infty)
 y = 2x + 1 ¦ y=1+2x ¦ 2x - y + 1 = 0 ¦ 2y = 4x + 2
 (x+1)^2 ¦ x²+2x+1 ¦ (x+1)(1+x)
 180° - 2α ¦ 180^\circ - 2\alpha ¦ 2(90° - α)
+a(b+c) ¦ a (b + c)
 πr^2h ¦ h\pi r^2
 B ¦ (B) ¦ B. ¦ B) ¦ b ¦ Option B ¦ \text{(B)} ¦ **B** ¦ \boxed{B} ¦ 选B ¦ The correct option is B. ¦ (B) 40° ¦ B. 40°
 A D and B E ¦ BE and AD ¦ \overline{DA} \text{ and } \overline{EB}
@@ -79,7 +80,7 @@ APART = table(r"""
 1/2^99 ¦ 1/2^98 ¦ 0 ¦ 1e-30
 10000000000000000001 ¦ 10000000000000000000
 √2 ¦ 1.41421356237309504880168872420969807856967187537694 ¦ ∛2 ¦ 99/70
-√2+1 ¦ √(2+1) ¦ √2-1
+√2+1 ¦ √(2+1) ¦ √2-1 ¦ √3h
 -2^2 ¦ (-2)^2
 2^3^2 ¦ (2^3)^2
 1:2:3 ¦ 3:2:1 ¦ 1:2 ¦ 1/6 ¦ 1:2:3:4 ¦ (1, 2, 3)
@@ -103,7 +104,7 @@ UNREADABLE = table(r"""
  ¦ . ¦ ? ¦ $$ ¦ \boxed{} ¦ ° ¦ 1/0 ¦ 0:0 ¦ 2 + ¦ (3 ¦ \frac{1}{ ¦ √ ¦ 2 3 ¦ 2N3 ¦ 0{3}{5} ¦ 1.2.3 ¦ tan 90° ¦ 3.14159...
 not 5 ¦ The answer is not 5 ¦ at least 5 ¦ more than 5 ¦ between 3 and 5 ¦ 5 or more ¦ 5 bananas ¦ five bananas ¦ half of AB is 5 ¦ If AB is 5 ¦ 5? ¦ 2 + 2 = 5 ¦ 2√3 ≈ 7.1 ¦ 5 or so
 1/2π ¦ 3/2√3 ¦ 2\frac{5}{3} ¦ sin 30 ¦ log 100 ¦ π/3 + 30° ¦ 60°/30° ¦ 5'3" ¦ 5 cm m ¦ 3 cm : 4
-cannot be determined ¦ Cannot be determined from the figure. ¦ It can’t be determined ¦ Not enough information ¦ unknown ¦ N/A ¦ I don't know ¦ 无法确定 ¦ \text{Insufficient data} ¦ undetermined ¦ None
+cannot be determined ¦ Cannot be determined from the figure. ¦ It can’t be determined ¦ Not enough information ¦ unknown ¦ N/A ¦ I don't know ¦ 无法确定 ¦ \text{Insufficient data} ¦ undetermined ¦ ∠1 is unknown ¦ Angle 2 cannot be determined ¦ None
 __import__('os').getcwd() ¦ <think>5</think> ¦ <think>so \boxed{5} ¦ <answer>14 ¦ <answer></answer>
 """)
 
@@ -134,6 +135,7 @@ def test_what_cannot_be_read_whole_equals_nothing(texts):
     3, 4 ¦ 4, 3
     x = 2 ¦ y = 2
     B ¦ 40°
+    3 and 4, respectively ¦ 4 and 3, respectively
     3,14 ¦ 3.14
     ∠B ¦ ∠ABC
     AB = AC ¦ BC = AC

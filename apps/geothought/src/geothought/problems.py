@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+import click
 from PIL import Image
 
 import consensus
@@ -43,7 +44,9 @@ def source_rows(source: str, layout: Layout, max_side: int, tests: TestSets) -> 
     first_with: dict[str, str] = {}
     for name, row, folder in _numbered(source):
         gold = _gold(row.get("answer", row.get("solution")), f"{source}, {name}")
-        question = str(row["question"]).replace("<image>", "").replace("\r\n", "\n").strip()
+        question = (
+            re.sub("<image>|[\0\r]", "", click.unstyle(str(row["question"]))).replace("\xa0", " ").strip()
+        )
         try:
             image = _store_diagram(row["image"], folder, layout, max_side)
             key = runkit.fingerprint(image, wording(question))[:12]

@@ -99,7 +99,7 @@ def _boxed(text: str, boxes: list[re.Match[str]]) -> str:
         if answer:
             if not _JOINER.fullmatch(normalise(after[:200])):
                 break
-            answer = f"{inside}{',' if following[:1] in ',;' and len(following) < 3 else ' or'} {answer}"
+            answer = f"{inside}{' or' if re.search('or|and|或|和', after) else ','} {answer}"
         else:
             answer = _with_continuation(inside, following)
         limit = box.start()

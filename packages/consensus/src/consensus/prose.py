@@ -25,7 +25,7 @@ _LEAD_IN = re.compile(
     re.IGNORECASE,
 )
 _TRAILER = re.compile(
-    r"(?:,? respectively| (?:long|wide|tall|high)"
+    r"(?: (?:long|wide|tall|high)"
     r"| ?\((?:approx\w*\.?|(?:rounded|to the nearest|to \w+ decimal)[^()]*)\))$",
     re.IGNORECASE,
 )
@@ -45,7 +45,7 @@ _LABEL = re.compile(
 _FIGURE = re.compile(rf"(?=[∠△⌒A-Z]|m ?∠)(?:{_MEASURED})")
 _DESCRIPTION = re.compile(rf"(?:{_NAME}|[A-Za-z\u4e00-\u9fff⊙' ():/-])++")
 _CHANGES_MEANING = re.compile(
-    r"\b(?:not|no|never|if|unless|whether|when|suppose|assume|assuming|half|twice|double|neither|nor|wrong|incorrect"
+    r"\b(?:not|cannot|no|never|if|unless|whether|when|suppose|assume|assuming|half|twice|double|neither|nor|wrong|incorrect"
     r"|maybe|perhaps|than|given|since|because|sqrt|sin|cos|tan)\b|n't|不|如果|若|假设|一半",
     re.IGNORECASE,
 )
@@ -96,7 +96,12 @@ def read_label(text: str) -> str | None:
 def read_words(text: str, in_signs: str) -> Words | None:
     """A few words with no number among them, in digits or spelled out."""
     text = text.lower()
-    if not _WORDS.fullmatch(text) or re.search(r"[\dπ√]", in_signs) or _TALK.search(text):
+    if (
+        not _WORDS.fullmatch(text)
+        or re.search(r"[\dπ√]", in_signs)
+        or _TALK.search(text)
+        or _REFUSAL.search(text)
+    ):
         return None
     words = re.split("[- ]", re.sub("^(?:an?|the) ", "", text))
     is_short = len(words) <= MAX_WORDS and (text.isascii() or len(text) <= 2 * MAX_WORDS + 8)

@@ -32,7 +32,7 @@ def read_quantity(text: str) -> Quantity:
         return compound
     if split := split_unit(text):
         number, unit = split
-        # A lone letter is a variable in "2 + m" and in "πr²h".
+        # A lone letter is a variable in "2 + m", "πr²h" and "√3h".
         is_letter = re.fullmatch(r"[A-Za-z](\^.*)?", text[len(number) :].strip())
         try:
             quantity = _number(number)
@@ -40,7 +40,8 @@ def read_quantity(text: str) -> Quantity:
             if not is_letter:
                 raise
         else:
-            if not (is_letter and variables(quantity.value)):
+            is_factor = text[len(number) :] in ("h", "s", "g", "L") and not re.fullmatch(_NUMBER, number)
+            if not (is_letter and (is_factor or variables(quantity.value))):
                 if quantity.unit not in (None, unit):
                     raise Unreadable("it has two units")
                 return replace(quantity, unit=unit)

@@ -46,7 +46,8 @@ def read(text: str) -> Answer:
     if len(text) > MAX_CHARACTERS:
         raise Unreadable(f"it is longer than {MAX_CHARACTERS:,} characters")
     text = prose.trim(normalise(text))
-    prose.reject_refusal(text)
+    if not re.search(r"\d", text):  # "The missing angle is 40" is no refusal
+        prose.reject_refusal(text)
     return _answer(text)
 
 
@@ -88,13 +89,11 @@ def _several(text: str) -> Answer:
     # In (100,200) the comma parts two coordinates: nobody brackets one number.
     if not re.search(r"[(\[]-?\d+(,\d{3})+[)\]]", text):
         text = _THOUSANDS.sub(lambda number: number[0].replace(",", ""), text)
-    if (found := _APPROXIMATION.search(text)) and re.search(r"[\dπ]", text[: found.start()]):
-        text = f"{text[: found.start()]}≈{found[1]}"
-    elif (aside := _ASIDE.fullmatch(text)) and aside[1] != aside[3]:
-        with suppress(Unreadable):
-            if not isinstance(restated := _statement(f"{aside[1]}={aside[3]}"), Relation):
-                return restated
-        text = f"{aside[1]} or {aside[3]}" if aside[2] else text
+    text = _without_asides(text)
+    label, _, value = prose.as_equation(text).partition("=")
+    if " and " in label and prose.read_label(label) and value and not re.search("[=,]| and ", value):
+        return _answer(value)  # The distance between A and B is 5.
+    text, keeps_order = re.subn(",? respectively$", "", text)
     alternatives, joiners = _split(text, _OR)
     parts = [part for piece in alternatives for part in _split(piece, _COMMA)[0]]
     if len(parts) == 1:
@@ -111,12 +110,24 @@ def _several(text: str) -> Answer:
         raise Unreadable("it joins inequalities; write them as one, such as 1 < x < 3, or with 'or'")
     labels = [item.label for item in items if isinstance(item, Labelled)]
     unknowns = {re.sub(r"^x_?\d$", "x", label) for label in labels}
-    if len(unknowns) == 1:
+    if len(unknowns) == 1 and not keeps_order:
         # x = 2 or x = 8, and x₁ = 2, x₂ = 8, are the values of one unknown.
         return _alternatives([item.answer if isinstance(item, Labelled) else item for item in items])
-    if not joiners:
+    if keeps_order or not joiners:
         return Ordered(tuple(items))
     return Unordered(tuple(items)) if is_conjunction or labels else _alternatives(items)
+
+
+def _without_asides(text: str) -> str:
+    """A value may be followed by itself in another form: `2√3 (about 3.46)`, `60° (π/3)`."""
+    if (found := _APPROXIMATION.search(text)) and re.search(r"[\dπ]", text[: found.start()]):
+        return f"{text[: found.start()]}≈{found[1]}"
+    if not (aside := _ASIDE.fullmatch(text)):
+        return text
+    with suppress(Unreadable):
+        if aside[1] != aside[3] and match(_statement(aside[1]), _statement(aside[3]), rounding=True):
+            return aside[1]
+    return f"{aside[1]} or {aside[3]}" if aside[2] else text
 
 
 def _alternatives(items: list[Answer]) -> Answer:
