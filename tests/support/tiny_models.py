@@ -5,9 +5,14 @@
 `text` and `vision` override entries of the two configs, which is how benchmarks make larger ones.
 """
 
+import os
+
 import torch
 import transformers as hf
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers
+
+# Saving a model imports DeepSpeed, which would otherwise write a warning to standard output.
+os.environ.setdefault("DS_ACCELERATOR", "cuda" if torch.cuda.is_available() else "cpu")
 
 VISION_FAMILIES = ("idefics3", "qwen3_vl", "qwen2_5_vl", "mistral3", "internvl")
 FAMILIES = (*VISION_FAMILIES, "text")

@@ -1,20 +1,32 @@
 """Examples, a reference trainer of stock transformers calls, and many cases run on one set of ranks."""
 
+import contextlib
+import importlib.machinery
+import importlib.util
+import itertools
 import math
+import os
 import pickle
+import signal
 import sys
+import threading
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
+import psutil
 import torch
 import transformers
 from PIL import Image
 
+import cpsft
+import runkit
 import tracefmt
 from cpsft.families import load_family
 from cpsft.launch import local_ranks, wait_for
 from cpsft.loop import StageRun
 from cpsft.measure import Ruler
+from cpsft.packing import items_of
 from cpsft.planning import make_plan
 from cpsft.world import joined_world
 
@@ -103,6 +115,48 @@ def stock_gradients(model_folder, data, dtype=torch.float32, device="cpu"):
     }
 
 
+def stock_training(config):
+    """The planned steps, taken by torch's AdamW on the stock model: losses, gradient norms and weights."""
+    training, steps = config.train, cpsft.plan(config).stages[0].steps
+    model, processor = stock_model(config.model)
+    trained = [
+        value for name, value in model.named_parameters() if training.train_tower or ".vis" not in name
+    ]
+    groups = [
+        {"params": [value for value in trained if value.ndim > 1], "weight_decay": training.weight_decay},
+        {"params": [value for value in trained if value.ndim < 2], "weight_decay": 0},
+    ]
+    assert (training.schedule, training.warmup) == ("constant", 0)
+    optimizer = torch.optim.AdamW(groups, training.learning_rate, training.betas, training.eps)
+    losses, norms = [], []
+    for step in steps:
+        for value in trained:
+            value.grad = torch.zeros_like(value)
+        examples = [item.line.read() for item in items_of(step)]
+        losses.append(stock_backward(model, processor, examples, config.data.parent))
+        norms.append(float(torch.nn.utils.clip_grad_norm_(trained, training.clip_norm)))
+        optimizer.step()
+    return losses, norms, model.state_dict()
+
+
+def train_with_sigterm(config, after_step):
+    """Signal the last rank alone, stop, and train again. Returns the steps of each run, and the summary."""
+    taken, real_step = [], StageRun.step
+
+    def step(run, number, *rest):
+        taken[-1].append(number)
+        if number == after_step and run._world.rank == run._world.size - 1:
+            os.kill(os.getpid(), signal.SIGTERM)
+        return real_step(run, number, *rest)
+
+    with mock.patch.object(StageRun, "step", step):
+        taken.append([])
+        with contextlib.suppress(runkit.Unfinished):
+            cpsft.train(config)
+        taken.append([])
+        return taken, cpsft.train(config)
+
+
 def stage_run(config, world):
     ruler = Ruler(load_family(config.model), config.train)
     plan = make_plan(config, ruler)
@@ -118,6 +172,106 @@ def packed_gradients(config):
         stored = run.model.stored.items()
         gradients = {name: by_parameter[id(value)] for name, value in stored if id(value) in by_parameter}
         return world.sum([loss])[0], gradients
+
+
+def activation_bytes(config):
+    """What autograd keeps for the backward pass of this rank's share of the first pack."""
+    kept = {}
+
+    def keep(tensor):
+        kept[tensor.untyped_storage().data_ptr()] = tensor.untyped_storage().nbytes()
+        return tensor
+
+    with joined_world() as world:
+        run, stage = stage_run(config, world)
+        shard = run.loader.load(run.own_packs(stage.steps[0])[0])
+        with torch.autograd.graph.saved_tensors_hooks(keep, lambda tensor: tensor):
+            loss = run.engine.loss(shard)
+        run.engine.backward(loss)
+        weights = {parameter.untyped_storage().data_ptr() for parameter in run.model.parameters()}
+        return sum(size for address, size in kept.items() if address not in weights)
+
+
+def images_encoded(config):
+    """The paths that this rank's tower encodes in the first step."""
+    with joined_world() as world:
+        run, stage = stage_run(config, world)
+        return [
+            view.path for pack in run.own_packs(stage.steps[0]) for view, _ in run.loader.load(pack).images
+        ]
+
+
+def memory_growth_while_loading(config):
+    """The most private memory that loading adds to this rank, and the bytes of weights it then holds."""
+    import deepspeed
+
+    def private():
+        memory = psutil.Process().memory_info()
+        return memory.rss - memory.shared
+
+    before, peak, loaded = private(), [0], threading.Event()
+
+    def watch():
+        while not loaded.wait(0.001):
+            peak[0] = max(peak[0], private() - before)
+
+    with joined_world() as world, mock.patch.object(deepspeed, "initialize", return_value=[None]):
+        threading.Thread(target=watch).start()
+        try:
+            run, _ = stage_run(config, world)
+        finally:
+            loaded.set()
+    return peak[0], sum(parameter.ds_tensor.nbytes for parameter in run.model.parameters())
+
+
+def with_flash_attn_stand_in(function, config):
+    """Call `function` with flash-attn's two block functions played by plain torch."""
+
+    def blocks(q, k, v, cu_seqlens_q, cu_seqlens_k, softmax_scale, causal):
+        for rows, keys in zip(
+            *(itertools.pairwise(cu.tolist()) for cu in (cu_seqlens_q, cu_seqlens_k)), strict=True
+        ):
+            rows, keys = slice(*rows), slice(*keys)
+            key, value = (
+                each[keys].float().repeat_interleave(q.shape[1] // k.shape[1], 1) for each in (k, v)
+            )
+            scores = torch.einsum("qhd,khd->hqk", q[rows].float(), key) * softmax_scale
+            if causal:
+                scores = scores.masked_fill(torch.ones_like(scores, dtype=torch.bool).triu(1), -math.inf)
+            yield rows, keys, key, value, scores
+
+    def forward(q, k, v, cu_seqlens_q, cu_seqlens_k, softmax_scale, causal, **_):
+        out, lse = torch.empty_like(q), torch.empty(q.shape[1], len(q))
+        for rows, _, _, value, scores in blocks(q, k, v, cu_seqlens_q, cu_seqlens_k, softmax_scale, causal):
+            out[rows], lse[:, rows] = (
+                torch.einsum("hqk,khd->qhd", scores.softmax(-1), value),
+                scores.logsumexp(-1),
+            )
+        return out, lse, None, None
+
+    def backward(
+        dout, q, k, v, out, softmax_lse, dq, dk, dv, cu_seqlens_q, cu_seqlens_k, softmax_scale, causal, **_
+    ):
+        for rows, keys, key, value, scores in blocks(
+            q, k, v, cu_seqlens_q, cu_seqlens_k, softmax_scale, causal
+        ):
+            weights, grad = (scores - softmax_lse[:, rows, None]).exp(), dout[rows].float()
+            spread = torch.einsum("qhd,khd->hqk", grad, value) - (grad * out[rows]).sum(-1).T[..., None]
+            errors = weights * spread * softmax_scale
+            dq[rows] = torch.einsum("hqk,khd->qhd", errors, key)
+            for target, left, right in ((dk, errors, q[rows].float()), (dv, weights, grad)):
+                target[keys] = torch.einsum("hqk,qhd->khd", left, right).unflatten(1, (k.shape[1], -1)).sum(2)
+
+    stand_ins = {}
+    for name in ("flash_attn", "flash_attn.flash_attn_interface"):
+        stand_ins[name] = importlib.util.module_from_spec(importlib.machinery.ModuleSpec(name, None))
+        vars(stand_ins[name]).update(_flash_attn_varlen_forward=forward, _flash_attn_varlen_backward=backward)
+    sys.modules.update(stand_ins)
+    try:
+        return function(config)
+    finally:
+        for name in stand_ins:
+            del sys.modules[name]
 
 
 def relative_error(values, reference):

@@ -1,10 +1,23 @@
 """Packed, shared and split over ranks, a step has the loss and gradients of one unpacked stock model."""
 
-import pytest
+from pathlib import Path
 
+import pytest
+import torch
+
+import cpsft
 from cpsft.families import TEXT_MODELS
+from runkit import UserError
 from tiny_models import FAMILIES, tiny_model
-from training_checks import on_ranks, packed_gradients, relative_error, stock_gradients
+from training_checks import (
+    activation_bytes,
+    images_encoded,
+    on_ranks,
+    packed_gradients,
+    relative_error,
+    stock_gradients,
+    with_flash_attn_stand_in,
+)
 
 WHOLE = {"examples_per_step": 6, "train_tower": True, "activation_checkpointing": False}
 VARIANTS = {
@@ -31,6 +44,15 @@ def ring_results(request, configure, tmp_path_factory):
         for family in FAMILIES
         for name, settings in VARIANTS.items()
     }
+    bf16 = WHOLE | {"precision": "bf16"}
+    library = configure(**bf16, attention="ring-flash-attn", share_prefixes=False)
+    cases |= {
+        "ring in bf16": (packed_gradients, configure(**bf16)),
+        "all-gather in bf16": (packed_gradients, configure(**bf16, attention="all-gather")),
+        "ring-flash-attn in bf16": (with_flash_attn_stand_in, packed_gradients, library),
+        "images": (images_encoded, configure(**WHOLE, share_prefixes=False)),
+        "activations": (activation_bytes, configure(examples_per_step=6)),
+    }
     return on_ranks(request.param, cases, tmp_path_factory.mktemp("ranks"))
 
 
@@ -38,6 +60,45 @@ def ring_results(request, configure, tmp_path_factory):
 @pytest.mark.parametrize("family", FAMILIES)
 def test_ranks_match_one_unpacked_process(ring_results, reference, family, variant):
     assert_same(ring_results[family, variant][-1], reference(family))
+
+
+@pytest.mark.parametrize("kernel", ["ring", "all-gather", "ring-flash-attn"])
+def test_ranks_add_little_to_the_rounding_of_bf16(ring_results, reference, models, data, kernel):
+    exact = reference("qwen3_vl")[1]
+    _, rounded = stock_gradients(models("qwen3_vl"), data("qwen3_vl"), torch.bfloat16)
+    error = relative_error(ring_results[f"{kernel} in bf16"][0][1], exact)
+    assert error < 1.25 * relative_error(rounded, exact) < 0.05
+
+
+def test_each_image_is_encoded_once_on_one_rank(ring_results):
+    by_rank = ring_results["images"]
+    assert sorted(Path(path).name for paths in by_rank for path in paths) == ["0.png", "1.png", "2.png"]
+    assert max(map(len, by_rank)) < 3
+
+
+def test_activation_memory_falls_with_the_ranks(ring_results, configure):
+    by_rank = ring_results["activations"]
+    assert max(by_rank) < 1.1 * activation_bytes(configure(examples_per_step=6)) / len(by_rank)
+
+
+def test_ring_flash_attn_is_refused_in_fp32_and_without_flash_attn(configure):
+    settings = {"attention": "ring-flash-attn", "share_prefixes": False}
+    with pytest.raises(UserError, match="wrong gradients in fp32"):
+        packed_gradients(configure(**settings))
+    with pytest.raises(UserError, match="needs flash-attn"):
+        packed_gradients(configure(**settings, precision="bf16"))
+
+
+def test_a_model_that_bypasses_our_attention_is_stopped(configure, monkeypatch):
+    monkeypatch.setattr("cpsft.attention.NAME", "sdpa")
+    with pytest.raises(UserError, match="would see each other"):
+        packed_gradients(configure(**WHOLE))
+
+
+def test_loss_scale_does_not_depend_on_how_a_step_is_cut_into_packs(configure, reference):
+    config = configure(**WHOLE, pack_tokens=190, share_prefixes=False)
+    assert len(cpsft.plan(config).stages[0].steps[0]) >= 4
+    assert_same(packed_gradients(config), reference("qwen3_vl"))
 
 
 @pytest.mark.parametrize("variant", VARIANTS)

@@ -1,6 +1,5 @@
 """From an example to tokens and the spans to learn, through the model's own chat template."""
 
-import bisect
 import itertools
 import re
 from functools import lru_cache
@@ -19,6 +18,8 @@ Turn = dict[str, Any]
 _CUT = "\ufdd0"
 _TAGS = {"<think>", "</think>", "<answer>", "</answer>", "<cot>"}
 _OPEN_THINKING = re.compile(r"<think>\s*$")
+_HEADER = 80
+"""Characters enough for a turn's header or a page's label."""
 _IMAGE = {"type": "image"}
 
 
@@ -38,16 +39,19 @@ class Chat:
         if not self._template:
             raise UserError(f"the model in {family.folder} has no chat template; add a chat_template.jinja")
         self._variables = family.tokenizer.special_tokens_map
-        self._backend = family.tokenizer.backend_tokenizer
+        self._backend: Any = getattr(family.tokenizer, "backend_tokenizer", None)
+        if self._backend is None:
+            raise UserError(
+                f"the tokenizer in {family.folder} loads as {type(family.tokenizer).__name__}; "
+                "give a model folder with a tokenizer.json and no tekken.json"
+            )
         self._backend.no_truncation()
         self._backend.no_padding()
 
         added = family.tokenizer.added_tokens_decoder.values()
         controls = {token.content for token in added if token.special} | {family.image_token}
         self._control = re.compile("|".join(map(re.escape, sorted(controls - _TAGS - {""}, reverse=True))))
-        # Pieces start at a control token, where every tokenizer starts afresh, so they can be encoded apart.
-        self._pieces = re.compile(f"(?={'|'.join(map(re.escape, filter(None, [_CUT, family.image_token])))})")
-        self._short_piece = lru_cache(maxsize=4096)(lambda piece: self._encode(piece).ids)
+        self._encode_label = lru_cache(maxsize=4096)(self._encode_piece)
         adds_start = family.tower and self._backend.encode("").ids[:1] == [family.tokenizer.bos_token_id]
         self._start = [family.tokenizer.bos_token_id] if adds_start else []
         self._typed_text = bool(family.tower) and self._takes_typed_text()
@@ -59,21 +63,19 @@ class Chat:
         turns = [self._turn(message) for message in example.messages]
         try:
             text = self._render(turns)
-            edges = [
-                edge
+            replies = [
+                self._reply_edges(text, turns, index, message.text)
                 for index, message in enumerate(example.messages)
                 if message.role == "assistant"
-                for edge in self._reply_edges(text, turns, index, message.text)
             ]
         except jinja2.TemplateError as error:
             raise Dropped("refused by the chat template", one_line(error)) from error
         if example.messages[0].role == "system" and not _holds(text, example.messages[0].text):
             raise UserError("the model's chat template leaves out the system prompt; use one that keeps it")
 
-        tokens, places = self._tokens(text, edges)
-        if tokens.count(self._family.image_id) != len(example.images):
+        if example.images and text.count(self._family.image_token) != len(example.images):
             raise Dropped("the chat template leaves out an image", "images belong in the user's messages")
-        return Tokenized(tokens, [(start, stop + 1) for start, stop in zip(*[iter(places)] * 2, strict=True)])
+        return self._tokens(text, replies)
 
     def _render(self, turns: list[Turn], *, prompt: bool = False) -> str:
         texts, _ = render_jinja_template(
@@ -83,11 +85,13 @@ class Chat:
 
     def _turn(self, message: Message) -> Turn:
         texts = [part.text for part in message.content]
-        if self._control.search(message.text):
-            texts = [text and self._as_text(text) for text in texts]
         if None not in texts:
             whole = self._as_text(message.text)
             return {"role": message.role, "content": _parts([whole]) if self._typed_text else whole}
+        if message.role == "assistant":
+            raise Dropped("image in a reply")
+        if self._control.search("".join(filter(None, texts))):
+            texts = [text and self._as_text(text) for text in texts]
         return {"role": message.role, "content": _parts(_collapsed(texts, self._image_text))}
 
     def _as_text(self, text: str) -> str:
@@ -114,24 +118,34 @@ class Chat:
             )
         return len(prompt), stop.start()
 
-    def _encode(self, piece: str) -> Any:
-        return self._backend.encode(piece.removeprefix(_CUT), add_special_tokens=False)
-
-    def _tokens(self, text: str, edges: list[int]) -> tuple[list[int], list[int]]:
-        """The tokens of `text`, and the index of the token at each of the ascending character `edges`."""
+    def _tokens(self, text: str, replies: list[tuple[int, int]]) -> Tokenized:
+        """Text is encoded in pieces that begin at control tokens, where every tokenizer starts afresh."""
         opened = self._start and not text.startswith(self._family.tokenizer.bos_token)
-        tokens, places, end = list(self._start) if opened else [], list[int](), 0
-        for piece in self._pieces.split(text):
-            end += len(piece)
-            if end <= edges[0] and len(piece) < 200:
-                tokens += self._short_piece(piece)
-                continue
-            encoding, start = self._encode(piece), end - len(piece.removeprefix(_CUT))
-            ends = [offsets[1] for offsets in encoding.offsets]
-            inside = itertools.takewhile(end.__gt__, edges[len(places) :])
-            places += [len(tokens) + bisect.bisect_right(ends, edge - start) for edge in inside]
-            tokens += encoding.ids
-        return tokens, places
+        tokens, spans, done = list(self._start) if opened else [], [], 0
+        for start, stop in replies:
+            nearby = self._control.finditer(text, max(done, start - _HEADER), start)
+            opening = max((control.start() for control in nearby), default=done)
+            tokens += self._encode(text[done:opening])
+            header, turn = self._encode(text[opening:start]), self._encode(text[opening:stop])
+            # A token that joins the end of the header to the start of the reply is learned.
+            given = next((at for at, token in enumerate(header) if turn[at : at + 1] != [token]), len(header))
+            spans.append((len(tokens) + given, len(tokens) + len(turn) + 1))
+            tokens += turn
+            done = stop
+        return Tokenized(tokens + self._encode(text[done:]), spans)
+
+    def _encode(self, text: str) -> list[int]:
+        image = self._family.image_token
+        first, *rest = text.split(image) if image else [text]
+        tokens: list[int] = []
+        for piece in (first, *map(image.__add__, rest)):
+            # The page labels between images are the same in every example.
+            tokens += self._encode_label(piece) if len(piece) < _HEADER else self._encode_piece(piece)
+        return tokens
+
+    def _encode_piece(self, piece: str) -> list[int]:
+        parts = self._backend.encode_batch_fast(piece.split(_CUT), add_special_tokens=False)
+        return list(itertools.chain.from_iterable([part.ids for part in parts]))
 
     def _takes_typed_text(self) -> bool:
         turns = [{"role": role, "content": _parts([_CUT])} for role in ("user", "assistant")]

@@ -1,6 +1,8 @@
 """The `cpsft` command."""
 
+import contextlib
 import os
+import sys
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
@@ -66,7 +68,8 @@ def _describe(stage: dict[str, Any]) -> dict[str, str]:
 def train(config: Path, last_stage: int | None, as_json: bool) -> None:
     """Train as CONFIG.toml says, or resume. For many ranks: torchrun -m cpsft train CONFIG.toml."""
     settings = cpsft.load_config(config)
-    summary = cpsft.train(settings, last_stage=last_stage)
+    with contextlib.redirect_stdout(sys.stderr):  # DeepSpeed logs to standard output
+        summary = cpsft.train(settings, last_stage=last_stage)
     if os.environ.get("RANK", "0") != "0":
         return
     if as_json:

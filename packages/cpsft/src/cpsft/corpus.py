@@ -1,13 +1,15 @@
 """Example files, known by each line's offset so that memory stays flat and any example is one seek away."""
 
+import codecs
 import json
 from collections.abc import Iterator
+from functools import lru_cache
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from cpsft.config import Mix
 from runkit import UserError, seeded
-from tracefmt import Example
+from tracefmt import Example, Part
 from tracefmt.examples import example_from_row
 
 
@@ -23,7 +25,7 @@ class Line(NamedTuple):
         with self.path.open("rb") as file:
             file.seek(self.offset)
             try:
-                row = json.loads(file.readline().decode("utf-8-sig"))
+                row = json.loads(file.readline().decode("utf-8-sig"), object_hook=_known_part)
             except UnicodeDecodeError as error:
                 raise UserError(f"{self} is not UTF-8 text; save the file as UTF-8 JSONL") from error
             except (json.JSONDecodeError, RecursionError) as error:
@@ -31,6 +33,21 @@ class Line(NamedTuple):
         if not isinstance(row, dict):
             raise UserError(f"{self} is not a JSON object; write one example on each line")
         return example_from_row(row, self.path, self.number)
+
+
+def _known_part(value: dict[str, Any]) -> object:
+    """Images and page labels make up most of a long example, so each is validated once, not once a page."""
+    kind, text = value.get("type"), value.get("text")
+    if kind == "image" and len(value) == 1:
+        return _part(None)
+    return (
+        _part(text) if kind == "text" and len(value) == 2 and type(text) is str and len(text) < 16 else value
+    )
+
+
+@lru_cache(maxsize=4096)
+def _part(text: str | None) -> Part:
+    return Part(type="image" if text is None else "text", text=text)
 
 
 def lines_of(path: Path) -> list[Line]:
@@ -45,7 +62,7 @@ def _lines(path: Path) -> Iterator[Line]:
     offset = 0
     with path.open("rb") as file:
         for number, line in enumerate(file, 1):
-            if not line.isspace():
+            if line.removeprefix(codecs.BOM_UTF8).strip():
                 yield Line(path, number, offset)
             offset += len(line)
 

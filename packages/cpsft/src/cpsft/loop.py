@@ -64,7 +64,7 @@ class StageRun:
         """Run a step's packs forward and backward. Returns this rank's part of its loss and of its FLOPs."""
         self.model.train()
         labels = sum(item.labels for item in items_of(step))
-        total, flops = torch.zeros((), device=self._world.device), 0.0
+        total, flops = torch.zeros((), device=self._world.device), -self.model.tower.flops
         for pack in self.own_packs(step):
             shard = next(shards)
             loss = self.engine.loss(shard) / labels
@@ -72,7 +72,7 @@ class StageRun:
             total += loss.detach()
             sizes = pack_length(pack), shard.pairs, sum(item.labels for item in items_of([pack]))
             flops += self._costs.flops(*sizes, lora=bool(self._training.lora)) / self._ring.size
-        return float(total), flops
+        return float(total), flops + self.model.tower.flops
 
     @torch.no_grad()
     def held_out_loss(self) -> float:
@@ -94,7 +94,7 @@ class StageRun:
             self._measure_held_out(record, monitor)
             saved_at = time.monotonic()
             for number in range(done + 1, len(steps) + 1):
-                figures = self._step(number, rates[number - 1], shards)
+                figures = self.step(number, rates[number - 1], shards)
                 record.losses.append(figures["loss"])
                 record.gradient_norms.append(figures["gradient_norm"])
                 if monitor:
@@ -110,7 +110,8 @@ class StageRun:
                 if stop:
                     raise Unfinished(f"stopped by SIGTERM after step {number}; the same command resumes")
 
-    def _step(self, number: int, rate: float, shards: Iterator[Shard]) -> dict[str, float]:
+    def step(self, number: int, rate: float, shards: Iterator[Shard]) -> dict[str, float]:
+        """Take the step of this number, counted from 1, and return its figures."""
         step, world, started = self._stage.steps[number - 1], self._world, time.perf_counter()
         # A tower's dropout then draws the same after a resume.
         torch.manual_seed(hash((self._training.seed, number, world.rank)))

@@ -1,5 +1,6 @@
 """Each example's length, resolution and stage, from its text and its images' headers."""
 
+import gc
 import hashlib
 import multiprocessing
 import os
@@ -33,6 +34,8 @@ class Item(NamedTuple):
     prefix: str
     """Equal for examples that begin with the same text and images at the same size; empty without images."""
     prefix_tokens: int
+    image_bytes: int = 0
+    """A cheap sign of an image that was replaced."""
 
 
 class Drop(NamedTuple):
@@ -43,8 +46,15 @@ class Drop(NamedTuple):
 
 
 def pack_tokens(training: Training, stage: int, family: Family) -> int:
-    context: int = family.text_config.max_position_embeddings
-    return training.in_stage(stage).pack_tokens or min(context, DEFAULT_PACK_TOKENS)
+    steady = family.steady_positions
+    context: int = steady or family.text_config.max_position_embeddings
+    tokens = training.in_stage(stage).pack_tokens or min(context, DEFAULT_PACK_TOKENS)
+    if steady and tokens > steady:
+        raise UserError(
+            f"the model in {family.folder} rescales its rotary positions past {steady} tokens, so longer "
+            f"packs cannot be trained exactly; set pack_tokens to {steady} or less"
+        )
+    return tokens
 
 
 class Ruler:
@@ -58,6 +68,7 @@ class Ruler:
         ]
         lowest = min(training.min_side, training.max_side)
         self._sides = [*range(training.max_side, lowest, -SIDE_STEP), lowest]
+        self._file_bytes = lru_cache(maxsize=2**17)(os.path.getsize)
         self.grid = lru_cache(maxsize=2**16)(family.grid)
 
     def image_paths(self, line: Line, example: Example) -> list[str]:
@@ -97,6 +108,7 @@ class Ruler:
             labels=sum(end - start for start, end in spans),
             prefix=key.hexdigest()[:20] if shown else "",
             prefix_tokens=len(prefix) - shown + sum(map(lengths.__getitem__, sizes[:shown])),
+            image_bytes=sum(map(self._file_bytes, paths)),
         )
 
     def _fit(self, sizes: Counter[Size], text_tokens: int) -> tuple[int, int, dict[Size, int], int]:
@@ -122,7 +134,7 @@ class Ruler:
             return
         # Forked workers inherit the tokenizer and template, and import nothing.
         workers, context = min(os.cpu_count() or 1, 32), multiprocessing.get_context("fork")
-        pool = ProcessPoolExecutor(workers, context, _worker_rulers.append, (self,))
+        pool = ProcessPoolExecutor(workers, context, _start_worker, (self,))
         try:
             with progress("Measuring", len(lines), "example") as bar:
                 for result in pool.map(_measure_in_worker, lines, chunksize=_CHUNK):
@@ -133,6 +145,12 @@ class Ruler:
 
 
 _worker_rulers: list[Ruler] = []
+
+
+def _start_worker(ruler: Ruler) -> None:
+    os.environ["TOKENIZERS_PARALLELISM"] = "false"  # its threads did not survive the fork
+    gc.freeze()  # or each collection would walk, and so copy, all that the parent has imported
+    _worker_rulers.append(ruler)
 
 
 def _measure_in_worker(line: Line) -> Item | Drop:

@@ -62,7 +62,9 @@ class PackedModel(torch.nn.Module):
 
     def forward(self, shard: Shard) -> Tensor:
         embeddings = self.decoder.get_input_embeddings()(shard.tokens)
-        features = self.tower(shard.images, embeddings.new_empty(0, self._family.feature_width))
+        # ZeRO-3 takes the gradient of a module's input as the sign that its backward pass has ended.
+        nothing = embeddings.new_empty(0, self._family.feature_width, requires_grad=self.tower.trained)
+        features = self.tower(shard.images, nothing)
         features = exchange(features[shard.outgoing], shard.sent, shard.received, self._ring)
         inputs = self._family.decoder_inputs(
             embeddings, shard.image_rows, features[shard.incoming_order], shard.positions

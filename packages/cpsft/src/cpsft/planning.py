@@ -118,7 +118,8 @@ def make_plan(config: TrainConfig, ruler: Ruler) -> Plan:
         ][: training.max_steps]
         if steps:
             order = [
-                [(item.line.number, item.side, item.tokens) for item in items_of(step)] for step in steps
+                [(item.line.number, item.tokens, item.image_bytes) for item in items_of(step)]
+                for step in steps
             ]
             identity = fingerprint(identity, order)
             checks = best_fit(([item] for item in held_out if item.stage <= index), limits[index])
@@ -134,5 +135,6 @@ def _by_stage(items: list[Item], limits: list[int], training: Training) -> list[
     for index in range(len(limits) - 1, 0, -1) if not training.examples_per_step else ():
         moved = top_up(stages[index], stages[index - 1], limits[index], seeded(training.seed, "fill", index))
         stages[index] += moved
-        stages[index - 1] = sorted(set(stages[index - 1]) - set(moved))
+        gone = set(map(id, moved))
+        stages[index - 1] = [item for item in stages[index - 1] if id(item) not in gone]
     return stages

@@ -58,7 +58,8 @@ def grpo(
             policy = load_weights(family, family.folder, torch.float32)
             stored = stored_parameters(policy)
             check_names(stored, family.folder)
-            steps = _train(family, policy, prompts, rewards, settings, work)
+            with contextlib.redirect_stdout(sys.stderr):  # TRL prints its figures
+                steps = _train(family, policy, prompts, rewards, settings, work)
             record = Record(
                 identity, "none", [step["loss"] for step in steps], [s["grad_norm"] for s in steps]
             )
@@ -108,20 +109,18 @@ def _train(
     lora = settings.lora and adapter_config(policy, family.decoder_of(policy), settings.lora)
     for part in family.tower_of(policy):
         part.requires_grad_(settings.train_tower)
-    # TRL prints its figures; standard output is the caller's.
-    with contextlib.redirect_stdout(sys.stderr):
-        trainer = trl.GRPOTrainer(
-            policy,
-            list(rewards),
-            arguments,
-            _dataset(family, prompts, settings),
-            processing_class=family.processor,
-            peft_config=lora,
-        )
-        # The state file is written last, so a checkpoint that has one is whole.
-        saved = [path.parent for path in work.glob("checkpoint-*/trainer_state.json")]
-        latest = max(saved, key=lambda path: int(path.name.partition("-")[2]), default=None)
-        trainer.train(resume_from_checkpoint=latest and str(latest))
+    trainer = trl.GRPOTrainer(
+        policy,
+        list(rewards),
+        arguments,
+        _dataset(family, prompts, settings),
+        processing_class=family.processor,
+        peft_config=lora,
+    )
+    # The state file is written last, so a checkpoint that has one is whole.
+    saved = [path.parent for path in work.glob("checkpoint-*/trainer_state.json")]
+    latest = max(saved, key=lambda path: int(path.name.partition("-")[2]), default=None)
+    trainer.train(resume_from_checkpoint=latest and str(latest))
     return [entry for entry in trainer.state.log_history if "loss" in entry]
 
 

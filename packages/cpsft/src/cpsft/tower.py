@@ -40,16 +40,26 @@ class Tower(torch.nn.Module):
         super().__init__()
         self.parts = torch.nn.ModuleList(family.tower_of(model)).requires_grad_(trained)
         self.cache = FeatureCache(0 if trained else cache_gb)
-        self._family, self._trained = family, trained and bool(family.tower)
+        self._family, self.trained = family, trained and bool(family.tower)
         self._image_features = getattr(model.model, "get_image_features", None)
+        self.flops = 0.0
+        """Of the linear layers so far, with their backward pass. Attention is not counted."""
+        self._encoding = False
+        for part in self.parts.modules():
+            if isinstance(part, torch.nn.Linear):
+                part.register_forward_hook(self._count)
+
+    def _count(self, linear: Any, inputs: object, output: Tensor) -> None:
+        if self._encoding:  # and not recomputing
+            self.flops += (6 if self.trained else 2) * linear.in_features * output.numel()
 
     def train(self, mode: bool = True) -> "Tower":
-        return super().train(mode and self._trained)
+        return super().train(mode and self.trained)
 
     def forward(self, images: list[tuple[View, ImageInput]], nothing: Tensor) -> Tensor:
         """The images' features end to end. `nothing` has their width, type and device, and no rows."""
         features = [self._features(view, image, nothing.device) for view, image in images]
-        if self._trained and not features:
+        if self.trained and not features:
             # No row of it is used, but the backward pass must visit the tower as on the other ranks.
             blank = self._family.pixels(Image.new("RGB", (64, 64)), self._family.canvas(64))
             features = [self._encode(blank, nothing.device)[:0]]
@@ -65,6 +75,9 @@ class Tower(torch.nn.Module):
 
     def _encode(self, pixels: dict[str, Tensor], device: torch.device) -> Tensor:
         assert self._image_features is not None
-        with torch.set_grad_enabled(self._trained and torch.is_grad_enabled()):
+        with torch.set_grad_enabled(self.trained and torch.is_grad_enabled()):
             inputs = {name: value.to(device) for name, value in pixels.items()}
-            return self._family.features(self._image_features(**inputs, return_dict=True))
+            self._encoding = True
+            output = self._image_features(**inputs, return_dict=True)
+            self._encoding = False
+            return self._family.features(output)

@@ -86,7 +86,7 @@ class Sharded:
     def save(self, folder: Path) -> None:
         # All replicas must join DeepSpeed's barriers; they hold the same state, so only the first one writes.
         if self._replica:
-            self._engine.checkpoint_engine.save = lambda *_: None
+            self._engine.checkpoint_engine.save = lambda *_, **__: None
         self._engine.save_checkpoint(folder, "zero", save_latest=False, exclude_frozen_parameters=True)
 
     def load(self, folder: Path) -> None:

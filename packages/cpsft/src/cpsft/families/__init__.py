@@ -48,8 +48,6 @@ def _obstacle(config: Any) -> str | None:
         return f"it has layers of {min(other).replace('sliding', 'sliding-window').replace('_', ' ')}"
     if config.model_type not in (*VISION_FAMILIES, *TEXT_MODELS) or text.model_type not in _DECODERS:
         return "its architecture is not supported"
-    if (rope := text.rope_parameters.get("rope_type")) in ("dynamic", "longrope"):
-        return f"its {rope} rotary positions change with the longest example in a pack"
     if getattr(text, "attention_dropout", 0):
         return "it has attention dropout"
     if getattr(config, "quantization_config", None):

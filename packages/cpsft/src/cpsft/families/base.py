@@ -44,6 +44,13 @@ class Family:
     def feature_width(self) -> int:
         return int(self.text_config.hidden_size)
 
+    @property
+    def steady_positions(self) -> int | None:
+        """Past this many, some rotary embeddings rescale by the longest example, and so by its neighbours."""
+        rope, context = self.text_config.rope_parameters, self.text_config.max_position_embeddings
+        limits = {"dynamic": context, "longrope": rope.get("original_max_position_embeddings", context)}
+        return limits.get(rope.get("rope_type"))
+
     def decoder_of(self, model: Any) -> Any:
         return getattr(model.model, self.decoder) if self.tower else model.model
 

@@ -1,0 +1,192 @@
+import json
+import math
+import subprocess
+import sys
+from collections import Counter
+from pathlib import Path
+from random import Random
+from unittest import mock
+
+import pytest
+import torch
+import transformers
+from hypothesis import given
+from hypothesis import strategies as st
+from PIL import Image, ImageFile
+
+import cpsft
+import tracefmt
+from cpsft.corpus import Line
+from cpsft.images import load_image, read_size
+from cpsft.measure import Item
+from cpsft.packing import epoch_steps, items_of, pack_length, spread
+from cpsft.schedule import learning_rates
+from runkit import UserError
+from tiny_models import tiny_model
+from training_checks import noise_image
+
+
+def write(folder, page_counts, *, systems=("Read",), name="examples.jsonl", size=(320, 320)):
+    pages = [noise_image(folder / "page.jpg", size)] * max(page_counts)
+    examples = (
+        tracefmt.make_example(
+            str(at), system=systems[at % len(systems)], user=[*pages[:count], "?"], answer="!"
+        )
+        for at, count in enumerate(page_counts)
+    )
+    tracefmt.write_examples(folder / name, examples)
+    return folder / name
+
+
+def all_items(stage):
+    return [item for step in stage.steps for item in items_of(step)]
+
+
+def test_resolution_falls_only_as_far_as_needed_and_nothing_is_cut(configure, tmp_path):
+    file = write(tmp_path, [1, 3, 20])
+    config = configure(file=file, pack_tokens=300, max_side=320, min_side=128, max_drop_share=0.5)
+    with mock.patch.object(ImageFile.ImageFile, "load", side_effect=AssertionError("decoded an image")):
+        plan = cpsft.plan(config)
+    # 102 tokens a page at 320 px, 83 at 292 px and 66 at 264 px, beside 37 of text.
+    assert sorted((item.side, item.tokens) for item in all_items(plan.stages[0])) == [(292, 286), (320, 139)]
+    assert plan.report()["stages"][0]["lowered"] == {"292": 1}
+    assert cpsft.train(config).dropped == {"too long": ["2"]}
+
+
+def test_images_can_be_resized_to_one_exact_size(configure, tmp_path):
+    config = configure("qwen2_5_vl", file=write(tmp_path, [1], size=(100, 40)), image_size=(336, 336))
+    assert all_items(cpsft.plan(config).stages[0])[0].tokens == 37 + 2 + 144
+    assert cpsft.train(config).steps == 1
+
+
+def test_a_group_has_one_system_prompt_and_a_capped_size(configure, tmp_path):
+    file = write(tmp_path, [2] * 8, systems=("Read", "Read on"))
+    (step,) = cpsft.plan(configure(file=file, max_group=3)).stages[0].steps
+    assert sorted(map(len, step[0])) == [1, 1, 3, 3]
+    assert all(len({item.line.number % 2 for item in group}) == 1 for group in step[0])
+
+
+def test_long_examples_wait_for_the_second_stage_and_short_ones_fill_its_gaps(configure, tmp_path):
+    stages = [cpsft.Stage(max_pages=2, pack_tokens=300), cpsft.Stage(max_pages=6, pack_tokens=750)]
+    plan = cpsft.plan(configure(file=write(tmp_path, [1, 1, 1, 5, 7]), stages=stages))
+    assert [sorted(item.tokens for item in all_items(stage)) for stage in plan.stages] == [
+        [139, 139],
+        [139, 547],
+    ]
+    assert plan.dropped == {"too many pages": ["4"]}
+
+
+def test_a_mix_is_drawn_by_weight(configure, tmp_path):
+    main, first, second = (write(tmp_path, [0] * 20, name=name) for name in ("main", "first", "second"))
+
+    def plan(size):
+        sources = [cpsft.Source(path=first, weight=30), cpsft.Source(path=second, weight=10)]
+        return cpsft.plan(configure(file=main, mixes=[cpsft.Mix(name="m", examples=size, sources=sources)]))
+
+    drawn = Counter(line.path.name for line in {item.line for item in all_items(plan(16).stages[0])})
+    assert drawn == {"main": 20, "first": 12, "second": 4}
+    with pytest.raises(UserError, match="needs 30 examples from"):
+        plan(40)
+
+
+def test_worker_processes_give_the_same_plan(configure, tmp_path, monkeypatch):
+    config = configure(file=write(tmp_path, [0, 1, 2, 3] * 5))
+    alone = cpsft.plan(config)
+    monkeypatch.setattr("cpsft.measure._CHUNK", 2)
+    assert cpsft.plan(config) == alone
+
+
+def test_plain_chat_rows_with_a_byte_order_mark_and_blank_lines(configure, tmp_path):
+    row = json.dumps(
+        {"messages": [{"role": "user", "content": "Hi"}, {"role": "assistant", "content": "Yo"}]}
+    )
+    (file := tmp_path / "chat.jsonl").write_text(f"\n{row}\n\n{row}", "utf-8-sig", newline="\r\n")
+    assert [item.labels for item in all_items(cpsft.plan(configure("text", file=file)).stages[0])] == [3, 3]
+
+
+def test_bad_images_are_named(configure, tmp_path):
+    config = configure(file=write(tmp_path, [0, 1]))
+    with pytest.raises(UserError, match=r"line 2: it has images, but .* reads only text"):
+        cpsft.plan(configure("text", file=config.data))
+    (tmp_path / "page.jpg").write_text("not an image")
+    assert cpsft.plan(config).dropped == {"unreadable image": ["1"]}
+    (tmp_path / "page.jpg").unlink()
+    with pytest.raises(UserError, match=r"line 2: image .*page.jpg does not exist"):
+        cpsft.plan(config)
+
+
+def test_a_replaced_image_makes_a_different_run(configure, tmp_path):
+    config = configure(file=write(tmp_path, [1]))
+    before = cpsft.plan(config).stages[0].fingerprint
+    assert cpsft.plan(config).stages[0].fingerprint == before
+    noise_image(tmp_path / "page.jpg", (320, 320), seed=1)
+    assert cpsft.plan(config).stages[0].fingerprint != before
+
+
+def test_dynamic_rotary_positions_are_accepted_only_while_they_stay_fixed(configure, tmp_path):
+    rope = {"rope_type": "dynamic", "factor": 2.0, "rope_theta": 1e6}
+    model = {"model": str(tiny_model("internvl", tmp_path, text={"rope_parameters": rope}))}
+    assert cpsft.plan(configure().model_copy(update=model)).stages[0].pack_tokens == 32768
+    with pytest.raises(UserError, match="rescales its rotary positions past 32768"):
+        cpsft.plan(configure(pack_tokens=40000).model_copy(update=model))
+
+
+def test_photos_are_upright_and_clear_backgrounds_white(tmp_path):
+    photo, exif = Image.new("RGB", (40, 20)), Image.Exif()
+    photo.paste("white", (0, 0, 20, 20))
+    exif[0x0112] = 6
+    photo.save(path := str(tmp_path / "photo.jpg"), exif=exif)
+    assert read_size(path) == (20, 40)
+    assert load_image(path, (20, 40)).getpixel((18, 2))[0] > 200
+    Image.new("RGBA", (4, 4)).save(path := str(tmp_path / "diagram.png"))
+    assert load_image(path, (4, 4)).getpixel((0, 0)) == (255, 255, 255)
+
+
+@given(
+    documents=st.lists(st.tuples(st.integers(1, 80), st.lists(st.integers(1, 20), min_size=1)), min_size=1),
+    examples_per_step=st.none() | st.integers(1, 9),
+    packs_per_step=st.integers(1, 3),
+    replicas=st.integers(1, 4),
+)
+def test_sharing_keeps_every_example_and_the_number_of_steps(
+    documents, examples_per_step, packs_per_step, replicas
+):
+    items = [
+        Item(Line(Path(), document, at), 0, 1400, False, prefix + own, own, str(document), prefix)
+        for document, (prefix, questions) in enumerate(documents)
+        for at, own in enumerate(questions)
+    ]
+    sizes = {"examples_per_step": examples_per_step, "packs_per_step": packs_per_step}
+    shared, unshared = (
+        epoch_steps(items, 100, cpsft.Training(**sizes, share_prefixes=share), Random(0))
+        for share in (True, False)
+    )
+    assert len(shared) == len(unshared)
+    for steps in (shared, unshared):
+        packs = [pack for step in steps for pack in spread(step, replicas, 100)]
+        assert all(steps)
+        assert sorted(items_of(packs)) == items
+        assert max(map(pack_length, packs)) <= 100
+        assert len(packs) % replicas == 0
+        assert all(len({item.prefix for item in group}) == 1 for pack in packs for group in pack)
+        if examples_per_step:
+            assert len(steps) == math.ceil(len(items) / examples_per_step)
+            assert sum(len(items_of(step)) != examples_per_step for step in steps) <= 1
+
+
+def test_wsd_goes_by_examples_not_steps():
+    rates = learning_rates([2, 3, 5, 80, 5, 4, 1], cpsft.Training(learning_rate=1))
+    assert rates == pytest.approx([0.2, 0.5, 1, 1, 1, 0.5, 0.1])
+
+
+@pytest.mark.parametrize("schedule", ["linear", "cosine"])
+def test_after_warm_up_the_rate_is_that_of_transformers(schedule):
+    optimizer = torch.optim.SGD([torch.zeros(1)], lr=1)
+    theirs = transformers.get_scheduler(schedule, optimizer, 5, 100).lr_lambdas[0]
+    ours = learning_rates([256] * 100, cpsft.Training(learning_rate=1, schedule=schedule, warmup=0.05))
+    assert ours == pytest.approx([0.2, 0.4, 0.6, 0.8, 1, *map(theirs, range(5, 100))])
+
+
+def test_settings_and_help_do_not_import_torch():
+    code = "import sys, cpsft.cli; cpsft.Training(); cpsft.Grpo(); sys.exit('torch' in sys.modules)"
+    assert subprocess.run([sys.executable, "-c", code], check=False).returncode == 0

@@ -1,0 +1,97 @@
+"""DeepSpeed on four ranks, two to a ring, against torch's AdamW on one unpacked stock model."""
+
+import pytest
+import torch
+
+import cpsft
+from tiny_models import tiny_model
+from training_checks import (
+    memory_growth_while_loading,
+    on_ranks,
+    relative_error,
+    stock_model,
+    stock_training,
+    train_with_sigterm,
+)
+
+# With Adam's usual epsilon, gradients that are zero but for rounding become full-sized steps.
+THREE_STEPS = {"examples_per_step": 6, "epochs": 3, "pack_tokens": 300, "learning_rate": 1e-3, "eps": 1e-4}
+THREE_STEPS |= {"schedule": "constant", "warmup": 0, "train_tower": True, "context_parallel": 2}
+EXACT = {
+    "ZeRO-3": {"zero": 3},
+    "ZeRO-3 in two replica groups": {"zero": 3, "shard_ranks": 2},
+    "ZeRO-3, frozen tower": {"zero": 3, "train_tower": False},
+    "ZeRO-2": {"zero": 2},
+    "replicated": {},
+}
+RESUMED = {
+    "ZeRO-3 in bf16": {"zero": 3, "shard_ranks": 2, "precision": "bf16"},
+    "ZeRO-3 with LoRA": {"zero": 3, "lora": cpsft.Lora(), "train_tower": False},
+    "ZeRO-2 in bf16": {"zero": 2, "precision": "bf16"},
+}
+
+
+@pytest.fixture(scope="module")
+def runs(configure, data, tmp_path_factory):
+    def config(settings):
+        return configure(**THREE_STEPS | settings, held_out=data("qwen3_vl"))
+
+    large = {"hidden_size": 512, "intermediate_size": 2048, "num_hidden_layers": 24}
+    folder = tiny_model("text", tmp_path_factory.mktemp("large"), text=large)
+    cases = {name: (cpsft.train, config(settings)) for name, settings in (EXACT | RESUMED).items()}
+    cases |= {
+        f"{name}, resumed": (train_with_sigterm, config(settings), 1) for name, settings in RESUMED.items()
+    }
+    cases["loading"] = (
+        memory_growth_while_loading,
+        configure("text", zero=3).model_copy(update={"model": str(folder)}),
+    )
+    results = on_ranks(4, cases, tmp_path_factory.mktemp("ranks"))
+    return {name: (cases[name][1], by_rank[-1]) for name, by_rank in results.items()}
+
+
+def weights(folder):
+    return stock_model(folder)[0].state_dict()
+
+
+def update(after, config):
+    return {name: after[name] - before for name, before in weights(config.model).items()}
+
+
+@pytest.mark.parametrize("name", EXACT)
+def test_three_steps_match_one_process(runs, name):
+    config, summary = runs[name]
+    losses, norms, expected = stock_training(config)
+    assert summary.losses == pytest.approx(losses, rel=1e-5)
+    assert summary.gradient_norms == pytest.approx(norms, rel=1e-5)
+    assert summary.held_out_losses[0] == pytest.approx(losses[0], rel=1e-5)
+    assert relative_error(weights(summary.model), expected) < 1e-5
+    assert relative_error(update(weights(summary.model), config), update(expected, config)) < 1e-4
+
+
+@pytest.mark.parametrize("name", ["ZeRO-3 in bf16", "ZeRO-2 in bf16"])
+def test_bf16_follows_fp32(runs, name):
+    assert runs[name][1].losses == pytest.approx(runs["replicated"][1].losses, rel=5e-3)
+    assert runs[name][1].gradient_norms == pytest.approx(runs["replicated"][1].gradient_norms, rel=3e-2)
+
+
+def test_sharded_adapters_match_one_process(runs, configure):
+    config, summary = runs["ZeRO-3 with LoRA"]
+    alone = cpsft.train(
+        configure(**THREE_STEPS | RESUMED["ZeRO-3 with LoRA"] | {"zero": 0, "context_parallel": 1})
+    )
+    assert relative_error(update(weights(summary.model), config), update(weights(alone.model), config)) < 1e-3
+
+
+@pytest.mark.parametrize("name", RESUMED)
+def test_stopping_and_resuming_gives_the_same_weights(runs, name):
+    steps, resumed = runs[f"{name}, resumed"][1]
+    assert steps == [[1], [2, 3]]
+    torch.testing.assert_close(weights(resumed.model), weights(runs[name][1].model), rtol=0, atol=0)
+
+
+def test_no_rank_holds_the_whole_model_while_loading(runs):
+    config, (growth, held) = runs["loading"]
+    whole = sum(tensor.nbytes for tensor in weights(config.model).values())
+    assert held == pytest.approx(whole / 4, rel=0.01)
+    assert growth < 0.6 * whole
