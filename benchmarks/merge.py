@@ -14,7 +14,6 @@ import statistics
 import subprocess
 import sys
 import tempfile
-import time
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -35,6 +34,14 @@ TARGETS = {
     "memory_growth": lambda value: value < 1.1,
     "fp32_difference": lambda value: value < 1e-7,
 }
+# A process starts with its parent's peak of memory as its own, so a small parent does the measuring.
+LAUNCHER = """
+import resource, subprocess, sys, time
+start = time.perf_counter()
+status = subprocess.call(sys.argv[1:], stdout=sys.stderr)
+print(time.perf_counter() - start, resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss * 1024 / 1e6)
+sys.exit(status)
+"""
 
 
 class Cost(NamedTuple):
@@ -48,14 +55,11 @@ def measure(command: list[Any], out: Path | None = None, repeats: int = 1) -> Co
     for _ in range(repeats):
         if out:
             shutil.rmtree(out, ignore_errors=True)
-        with tempfile.TemporaryFile() as log:
-            start = time.perf_counter()
-            process = subprocess.Popen(list(map(str, command)), stdout=log, stderr=log)
-            _, status, usage = os.wait4(process.pid, 0)
-            costs.append(Cost(time.perf_counter() - start, usage.ru_maxrss * 1024 / 1e6))
-            if status:
-                log.seek(0)
-                raise click.ClickException(f"{command[0]} failed:\n{log.read().decode()[-2000:]}")
+        launch = [sys.executable, "-c", LAUNCHER, *map(str, command)]
+        result = subprocess.run(launch, capture_output=True, text=True, check=False)
+        if result.returncode:
+            raise click.ClickException(f"{command[0]} failed:\n{result.stderr[-2000:]}")
+        costs.append(Cost(*map(float, result.stdout.split())))
     return Cost(statistics.median(cost.seconds for cost in costs), max(cost.peak_mb for cost in costs))
 
 

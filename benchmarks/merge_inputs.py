@@ -47,7 +47,8 @@ def _write(folder: Path, shapes: Shapes, values: np.ndarray) -> Path:
     folder.mkdir(parents=True)
     pool = (values.view(np.uint32) >> 16).astype(np.uint16)
     path = folder / "model.safetensors"
-    tensors = write_header(path, {name: ("BF16", shape) for name, shape in shapes.items()})
+    layout = {name: ("BF16", shape) for name, shape in shapes.items()}
+    tensors = write_header(path, layout, alignment=8)  # as the safetensors library does
     with path.open("r+b") as file:
         for tensor in tensors:
             file.seek(tensor.offset)

@@ -5,9 +5,10 @@ import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
+from llvmlite import binding
 
 import taskmerge
-from taskmerge import Recipe, Vector, stream
+from taskmerge import Recipe, Vector, kernels, stream
 from taskmerge.kernels import Formula, Kernel
 from taskmerge.tensors import BLOCK, StoredTensor
 
@@ -162,3 +163,34 @@ def test_values_that_are_not_finite_are_named(bench, alpha, side, value, dtype):
 def test_overflow_is_refused(bench):
     base, tuned = ({"w": torch.tensor([value], dtype=F16)} for value in (0.0, 60000.0))
     bench.refuses(base, tuned, "'w' overflows F16", alpha=[0.5, 2])
+
+
+@pytest.mark.parametrize("dtype", ["bfloat16", "float16", "float32"])
+def test_the_plainest_cpu_gives_the_same_bits(bench, monkeypatch, dtype):
+    base = {"w": bench.random(9999), "small": bench.random(999, dtype=F16, std=1e-5)}
+    tuned = bench.trained(base, 1e-5, F32)
+    folders, options = (bench.save("base", base), bench.save("tuned", tuned)), {"alpha": 0.3, "dtype": dtype}
+    bench.merge(*folders, rounding="stochastic", **options)
+    dithered = bench.load()
+
+    monkeypatch.setattr(binding, "get_host_cpu_name", lambda: "generic")
+    monkeypatch.setattr(binding, "get_host_cpu_features", binding.FeatureMap)
+    monkeypatch.setattr(kernels, "_loop", kernels._loop.__wrapped__)
+    bench.merge(*folders, overwrite=True, **options)
+    bench.assert_holds(bench.formula(base, tuned, 0.3, getattr(torch, dtype)))
+    bench.merge(*folders, overwrite=True, rounding="stochastic", **options)
+    bench.assert_holds(dithered)
+
+
+@pytest.mark.parametrize(
+    "blocks",
+    [
+        (np.zeros(32, "f4"), np.zeros(16, "f4")),
+        (np.zeros(32, "f4"), np.zeros(32, "f2")),
+        (np.zeros(32, "f4"), np.zeros(64, "f4")[::2]),
+        (np.zeros(48, "f4"), np.zeros(48, "f4")),
+    ],
+)
+def test_the_compiled_loop_never_runs_past_an_array(blocks):
+    with pytest.raises(ValueError, match=r"smaller than requested|contiguous"):
+        Kernel(Formula(("F32", "F32"), ((1, 0),), (0.5,), "F32"), 32).blend(blocks, 0)

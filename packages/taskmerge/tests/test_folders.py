@@ -210,3 +210,95 @@ taskmerge.merge(*sys.argv[1:3], out=sys.argv[3])
 assert not {"torch", "transformers"} & sys.modules.keys()
 """
     subprocess.run([sys.executable, "-c", script, *pair, bench.out], check=True)
+
+
+def test_an_input_that_is_saved_again_during_the_merge_is_refused(bench, pair, weights, monkeypatch):
+    later, blocks = bench.save("later", bench.trained(weights)), StoredTensor.blocks
+
+    def save_then_read(self, *span):
+        if self.name == "b" and self.file.parent == pair[0]:
+            shutil.copyfile(later / "model.safetensors", later / "next")
+            (later / "next").replace(self.file)
+        return blocks(self, *span)
+
+    monkeypatch.setattr(StoredTensor, "blocks", save_then_read)
+    bench.refuses(*pair, "base/model.safetensors changed during the merge")
+
+
+def test_overwriting_spares_a_folder_with_checkpoints_inside(bench, pair, weights):
+    bench.save("out", weights)
+    checkpoint = bench.save("out/checkpoint-500", weights)
+    with pytest.raises(UserError, match=r"holds another model, in \S+checkpoint-500"):
+        bench.merge(*pair, overwrite=True)
+    bench.assert_holds(weights, checkpoint)
+
+
+def test_a_training_folder_is_answered_with_the_model_inside_it(bench, pair, weights):
+    (bench.folder / "training").mkdir()
+    bench.save("training/model", weights)
+    bench.refuses(pair[0], bench.folder / "training", r"such as \S+training/model$")
+
+
+def test_a_config_keeps_its_infinity(bench, weights):
+    config = {"time_step_limit": [0.0, float("inf")]}
+    bench.merge(bench.save("base", weights, config=config), bench.trained(weights))
+    assert bench.json("config.json") == config
+
+
+def test_alpha_one_keeps_the_config_that_has_the_tower(bench, weights):
+    base = bench.save("base", weights | {"visual.w": bench.random(4)}, config={"model_type": "vlm"})
+    tuned = bench.save("tuned", bench.trained(weights), config={"model_type": "text"})
+    bench.merge(base, tuned, alpha=1, patterns={"visual.*": 0})
+    assert bench.json("config.json") == {"model_type": "vlm"}
+
+
+@pytest.mark.parametrize(("alpha", "owner"), [(0.5, "base"), (1, "tuned")])
+def test_remote_code_goes_with_its_config(bench, weights, alpha, owner):
+    models = (bench.save(n, weights, config={"n": n}, files={"modeling.py": n}) for n in ("base", "tuned"))
+    bench.merge(*models, alpha=alpha)
+    assert (bench.out / "modeling.py").read_text() == bench.json("config.json")["n"] == owner
+
+
+def test_tokenizer_settings_alone_do_not_displace_the_vocabulary(bench, weights):
+    tokenizer = {"model": {"vocab": {"a": 0}}}
+    base = bench.save("base", weights, files={"tokenizer.json": tokenizer, "tokenizer_config.json": {}})
+    bench.merge(base, bench.save("tuned", weights, files={"tokenizer_config.json": {"pad_token": "a"}}))
+    assert bench.json("tokenizer.json") == tokenizer
+    assert bench.json("tokenizer_config.json") == {"pad_token": "a"}
+
+
+def test_weights_that_loaders_pass_over_are_named(bench, pair):
+    for name in ("value_head", "consolidated"):
+        shutil.copyfile(pair[0] / "model.safetensors", pair[1] / f"{name}.safetensors")
+    (note,) = bench.merge(*pair).notes
+    assert "value_head.safetensors is not among" in note
+
+
+@pytest.mark.parametrize(
+    ("beside", "message"),
+    [("non_lora_trainables.bin", "no part of the adapter"), ("model.safetensors", "both a full model and")],
+)
+def test_weights_beside_an_adapter_are_not_dropped(bench, weights, beside, message):
+    config = {"peft_type": "LORA", "lora_alpha": 1}
+    adapter = bench.save("adapter", weights, files={"adapter_config.json": config})
+    (adapter / "model.safetensors").rename(adapter / "adapter_model.safetensors")
+    shutil.copyfile(adapter / "adapter_model.safetensors", adapter / beside)
+    bench.refuses(weights, adapter, message)
+
+
+def test_an_untrained_model_is_not_reported_as_merged_in(bench, weights):
+    report = bench.merge(weights, weights)
+    assert report.outputs[0].realised == [0]
+    assert "in every merged tensor" in report.notes[0]
+    assert bench.json("taskmerge.json")["notes"] == report.notes
+
+
+def test_a_recipe_is_read_from_a_string_path(bench, pair):
+    (bench.folder / "r.toml").write_text('base = "base"\nout = "out"\n[[vectors]]\ntuned = "tuned"')
+    assert taskmerge.read_recipe(str(bench.folder / "r.toml")).out == bench.out
+
+
+def test_the_values_begin_on_a_page(bench, pair):
+    bench.merge(*pair)
+    header_length = int.from_bytes((bench.out / "model.safetensors").read_bytes()[:8], "little")
+    assert (8 + header_length) % 4096 == 0

@@ -181,3 +181,10 @@ def test_a_pretrained_vector_leaves_the_instruct_models_own_rows_alone(bench):
     expected[:4] += 0.25 * (cpt[EMBED].float() - pretrained[EMBED].float())
     bench.assert_holds({EMBED: expected.bfloat16()})
     assert bench.json("tokenizer.json")["added_tokens"] == [{"id": 4, "content": "<turn>"}]
+
+
+def test_an_attention_masks_infinity_is_no_sign_of_divergence(bench):
+    base = {"w": bench.random(4)}
+    tuned, mask = bench.trained(base), {"layers.0.attention.masked_bias": torch.tensor(-1e9).half()}
+    bench.merge(base | mask, tuned | mask)
+    bench.assert_holds(bench.formula(base, tuned) | mask)

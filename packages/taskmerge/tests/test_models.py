@@ -150,6 +150,7 @@ def test_adapters_that_cannot_be_merged_are_refused(bench):
     for key, value in {
         "init_lora_weights": "pissa",
         "peft_type": "IA3",
+        "lora_bias": True,
         "alora_invocation_tokens": [1],
     }.items():
         path.write_text(json.dumps(config | {key: value}))

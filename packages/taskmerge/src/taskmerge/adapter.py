@@ -22,6 +22,8 @@ _UNSUPPORTED = (
     "arrow_config",
     "kasa_config",
     "layer_replication",
+    "lora_bias",
+    "monteclora_config",
     "target_parameters",
     "trainable_token_indices",
     "use_bdlora",
@@ -58,6 +60,11 @@ class AdaptedTensor(Tensor):
 
 def apply_adapter(adapter: Checkpoint, origin: Checkpoint) -> Checkpoint:
     config = _read_config(adapter)
+    if rest := next(adapter.folder.glob("non_lora*"), None):  # LLaVA's trainer keeps the projector there
+        raise UserError(
+            f"{rest} holds trained weights that are no part of the adapter; "
+            "merge both with the trainer's own script, and give the full model"
+        )
     factors: dict[str, dict[str, Tensor]] = defaultdict(dict)
     saved: dict[str, Tensor] = {}
     for key, tensor in adapter.tensors.items():

@@ -1,5 +1,6 @@
 """A model's folder, known by its headers and config."""
 
+import json
 import re
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -13,6 +14,7 @@ from taskmerge.tensors import FLOATS, STORAGE, StoredTensor, Tensor, read_header
 SINGLE = "model.safetensors"
 INDEX = "model.safetensors.index.json"
 ADAPTER_CONFIG = "adapter_config.json"
+ADAPTER_WEIGHTS = "adapter_model.safetensors"
 PICKLES = (".bin", ".pt", ".pth", ".ckpt", ".pkl")
 
 
@@ -22,7 +24,19 @@ class Checkpoint:
     folder: Path
     tensors: dict[str, Tensor]
     config: dict[str, Any]
-    is_adapter: bool = False
+    is_adapter: bool
+    stamps: dict[Path, tuple[int, int]]
+    """Each weight file's size and time when its header was read."""
+
+    def refuse_changed(self) -> None:
+        for path, stamp in self.stamps.items():
+            if _stamp(path) != stamp:
+                raise UserError(f"{path} changed during the merge; run it again when nothing is saving there")
+
+    def unread_files(self) -> list[Path]:
+        """Weights in the folder that are no part of the model. Mistral's `consolidated` is a second copy."""
+        files = sorted(self.folder.glob("[!.]*.safetensors"))
+        return [path for path in files if path not in self.stamps and "consolidated" not in path.name]
 
     def setting(self, key: str) -> list[Any]:
         return [section[key] for section in text_sections(self.config) if key in section]
@@ -44,6 +58,11 @@ class Checkpoint:
         return next(filter(HEAD.search, self.tensors), None)
 
 
+def _stamp(path: Path) -> tuple[int, int]:
+    status = path.stat()
+    return status.st_size, status.st_mtime_ns
+
+
 def text_sections(config: dict[str, Any]) -> list[dict[str, Any]]:
     """The places where a config describes its language model."""
     nested = (config.get(key) for key in ("text_config", "llm_config", "language_config"))
@@ -58,18 +77,23 @@ def read_object(path: Path) -> dict[str, Any]:
     return value
 
 
+def write_object(path: Path, value: dict[str, Any]) -> None:
+    """`runkit.write_json` would refuse the Infinity in Mamba's configs, and queue behind the weights."""
+    path.write_text(json.dumps(value, ensure_ascii=False, indent=2) + "\n", encoding="utf-8")
+
+
 def open_checkpoint(name: str, *, headers_only: bool = False) -> Checkpoint:
     is_remote = headers_only and not Path(name).expanduser().exists()
     if is_remote:
         from taskmerge import hub  # slow to import
 
     folder = hub.small_files(name) if is_remote else locate_model(name)
-    is_adapter = (folder / ADAPTER_CONFIG).exists() and not any(
-        (folder / f).exists() for f in (SINGLE, INDEX)
-    )
+    is_adapter = _is_adapter(folder)
+    stamps = {}
 
     def header(path: Path) -> list[StoredTensor]:
         if path.is_file():
+            stamps[path] = _stamp(path)
             return read_header(path)
         if is_remote:
             return hub.remote_header(name, path)
@@ -77,13 +101,22 @@ def open_checkpoint(name: str, *, headers_only: bool = False) -> Checkpoint:
 
     files = _weight_files(folder)
     if not files and is_remote:
-        files = ["adapter_model.safetensors" if is_adapter else SINGLE]
+        files = [ADAPTER_WEIGHTS if is_adapter else SINGLE]
     tensors = _gather(header(folder / file) for file in files)
     if not tensors:
-        raise UserError(f"{name} has no weights in safetensors files; give a model saved as safetensors")
-    checkpoint = Checkpoint(name, folder, tensors, read_object(folder / "config.json"), is_adapter)
+        inner = max((path.parent for path in folder.glob("*/*.safetensors")), default=None)
+        fix = f"give a model's own folder, such as {inner}" if inner else "give a model saved as safetensors"
+        raise UserError(f"{name} has no weights in safetensors files; {fix}")
+    checkpoint = Checkpoint(name, folder, tensors, read_object(folder / "config.json"), is_adapter, stamps)
     _refuse_quantised(checkpoint)
     return checkpoint
+
+
+def _is_adapter(folder: Path) -> bool:
+    is_full_model = any((folder / file).exists() for file in (SINGLE, INDEX))
+    if is_full_model and all((folder / file).exists() for file in (ADAPTER_CONFIG, ADAPTER_WEIGHTS)):
+        raise UserError(f"{folder} holds both a full model and an adapter; give each a folder of its own")
+    return (folder / ADAPTER_CONFIG).exists() and not is_full_model
 
 
 def _weight_files(folder: Path) -> list[str]:

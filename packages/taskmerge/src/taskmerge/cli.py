@@ -2,6 +2,7 @@
 
 import atexit
 import gc
+import os
 from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -21,6 +22,9 @@ def main() -> None:
     # A merge makes almost no cyclic garbage, and looking for it slows the imports and the exit.
     gc.set_threshold(100_000)
     atexit.register(gc.freeze)
+    # Nor does it use BLAS's threads or pydantic's plugins, and both take time to start.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    os.environ.setdefault("PYDANTIC_DISABLE_PLUGINS", "1")
 
 
 def _output_options(command: Callable[..., None]) -> Callable[..., None]:

@@ -19,6 +19,8 @@ def refuse_occupied(out: Path, *, overwrite: bool) -> None:
         return
     if not any(out.glob("model*.safetensors")):
         raise UserError(f"{out} exists and is not a model's folder; choose a new or empty folder")
+    if inner := next(out.glob("*/**/*.safetensors"), None):
+        raise UserError(f"{out} holds another model, in {inner.parent}; choose another folder")
     if not overwrite:
         raise UserError(f"{out} already holds a model; choose another folder or pass --overwrite")
 

@@ -54,7 +54,12 @@ def open_inputs(recipe: Recipe, accounts: Accounts, *, headers_only: bool) -> In
     for vector in vectors:
         for side in (vector.tuned, vector.origin):
             _refuse_leftovers(side, base, vector.settings, accounts)
-    return Inputs(base, vectors, untied)
+    inputs = Inputs(base, vectors, untied)
+    unread = dict.fromkeys(path for model in inputs.checkpoints for path in model.unread_files())
+    accounts.notes.extend(
+        f"{path} is not among its model's weight files, so it is left out" for path in unread
+    )
+    return inputs
 
 
 def _renamed(checkpoint: Checkpoint, base: Checkpoint, accounts: Accounts) -> Checkpoint:

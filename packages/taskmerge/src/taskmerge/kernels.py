@@ -1,6 +1,7 @@
 """The arithmetic on one block: sum in fp32, round once, and measure what the rounding did, in one pass."""
 
 import math
+import threading
 from dataclasses import dataclass
 from functools import cache
 
@@ -11,6 +12,7 @@ from taskmerge.tensors import STORAGE, Array
 
 _PARAMETERS, _OUT, _FIRST_SOURCE = range(3)  # the loop's arrays
 _COUNTER, _KEY, _FIRST_WEIGHT = range(3)  # the rows of parameters
+_compiling = threading.Lock()  # or every thread would compile the same loop
 
 
 @dataclass(frozen=True)
@@ -29,13 +31,15 @@ class Kernel:
 
     def __init__(self, formula: Formula, capacity: int) -> None:
         self._noise_key = formula.noise_key
+        self._storage = [STORAGE[dtype] for dtype in (formula.dtype, *formula.sources)]
         active = tuple(index for index, weight in enumerate(formula.weights) if weight)
         start = 0
         if len(active) == 1 and formula.weights[active[0]] == 1 and formula.terms[active[0]][1] == 0:
             # base + (tuned - base) is not always tuned in floating point.
             start, active = formula.terms[active[0]][0], ()
         is_stochastic = formula.noise_key is not None
-        self._loop = _loop(formula.sources, formula.terms, start, active, formula.dtype, is_stochastic)
+        with _compiling:
+            self._loop = _loop(formula.sources, formula.terms, start, active, formula.dtype, is_stochastic)
         self._out = np.empty(capacity + LANES, STORAGE[formula.dtype])
         self._parameters = np.zeros((_FIRST_WEIGHT + len(formula.weights), LANES), np.uint32)
         self._parameters[_FIRST_WEIGHT:].view(np.float32).T[:] = formula.weights
@@ -46,13 +50,18 @@ class Kernel:
         They are the dot products of `tuned - origin` with the rounding error and with itself.
         """
         length = len(blocks[0])
+        # The loop trusts its addresses, so each array is first proved contiguous and long enough.
+        out, *arrays = (
+            np.frombuffer(array, stored, length)
+            for array, stored in zip((self._out[:-LANES], *blocks), self._storage, strict=True)
+        )
         if padding := -length % LANES:
-            blocks = tuple(np.pad(block, (0, padding)) for block in blocks)
+            arrays = [np.pad(array, (0, padding)) for array in arrays]
         if self._noise_key is not None:
             self._parameters[_COUNTER] = (np.arange(LANES) + first + self._noise_key % 2**32) % 2**32
             self._parameters[_KEY] = ((self._noise_key >> 32) + (first >> 32)) % 2**32
-        check, *sums = self._loop(length + padding, [self._parameters, self._out, *blocks])
-        return self._out[:length], math.isfinite(check), sums
+        check, *sums = self._loop(length + padding, [self._parameters, self._out, *arrays])
+        return out, math.isfinite(check), sums
 
 
 @cache

@@ -8,6 +8,7 @@ from typing import Any
 
 import runkit
 from taskmerge import destination
+from taskmerge.checkpoint import write_object
 from taskmerge.inputs import Inputs, open_inputs
 from taskmerge.plan import make_plan
 from taskmerge.recipe import Recipe
@@ -64,21 +65,33 @@ def run_recipe(recipe: Recipe, *, dry_run: bool = False) -> Report:
 
     with destination.publishing(outs, overwrite=recipe.overwrite) as folders:
         destination.require_space(folders[0], report.bytes_each * len(outs))
-        kept = write_weights(recipe, plan, dict(zip(folders, outs.values(), strict=True)))
-        outputs = [
-            replace(output, realised=[w * share for w, share in zip(output.weights, shares, strict=True)])
-            for output, shares in zip(report.outputs, kept, strict=True)
-        ]
-        report = replace(report, outputs=outputs)
-        for folder, output, files in zip(folders, outputs, side_files, strict=True):
+        for folder, files in zip(folders, side_files, strict=True):
             files.write(folder)
-            runkit.write_json(folder / RECORD, _record(recipe, inputs, report, output))
-    if (least := min(map(min, kept))) < 1 - NOTABLE_LOSS:
-        accounts.notes.append(
-            f"rounding kept as little as {least:.0%} of an update; "
-            "--dtype float32 or --rounding stochastic keeps all of it"
-        )
-    return report
+        kept = write_weights(recipe, plan, dict(zip(folders, outs.values(), strict=True)))
+        for model in inputs.checkpoints:
+            model.refuse_changed()
+        outputs = [_measured(inputs, *pair) for pair in zip(report.outputs, kept, strict=True)]
+        for folder, (output, notes) in zip(folders, outputs, strict=True):
+            write_object(folder / RECORD, _record(recipe, inputs, report, output, notes))
+    accounts.notes.extend(dict.fromkeys(note for _, notes in outputs for note in notes))
+    return replace(report, outputs=[output for output, _ in outputs])
+
+
+def _measured(
+    inputs: Inputs, output: MergedModel, shares: list[float | None]
+) -> tuple[MergedModel, list[str]]:
+    """The output with its realised weights, and notes on the updates that did not reach it."""
+    realised, notes = [], []
+    for vector, weight, share in zip(inputs.vectors, output.weights, shares, strict=True):
+        realised.append(0.0 if share is None else weight * share)
+        if share is None and weight:
+            notes.append(f"{vector.tuned.name} equals {vector.origin.name} in every merged tensor")
+        elif share is not None and share < 1 - NOTABLE_LOSS:
+            notes.append(
+                f"rounding kept {share:.0%} of the update from {vector.tuned.name} at alpha {weight:g}; "
+                "--dtype float32 or --rounding stochastic keeps all of it"
+            )
+    return replace(output, realised=realised), notes
 
 
 def _is_named_input(out: Path, recipe: Recipe) -> bool:
@@ -87,7 +100,9 @@ def _is_named_input(out: Path, recipe: Recipe) -> bool:
     return any(Path(name).expanduser().resolve() == out.resolve() for name in names if name)
 
 
-def _record(recipe: Recipe, inputs: Inputs, report: Report, output: MergedModel) -> dict[str, Any]:
+def _record(
+    recipe: Recipe, inputs: Inputs, report: Report, output: MergedModel, notes: list[str]
+) -> dict[str, Any]:
     settings = recipe.model_dump(mode="json", exclude={"out", "overwrite"})
     for vector, weight in zip(settings["vectors"], output.weights, strict=True):
         vector["weight"] = weight
@@ -99,6 +114,6 @@ def _record(recipe: Recipe, inputs: Inputs, report: Report, output: MergedModel)
         "inputs": {model.name: runkit.weights_identity(model.folder) for model in inputs.checkpoints},
         "realised": output.realised,
         "files": output.files,
-        "notes": summary["notes"],
+        "notes": summary["notes"] + notes,
         "tensors": summary["tensors"],
     }

@@ -27,6 +27,8 @@ HEAD = re.compile(
 HEAD_BIAS = re.compile(r"(^|\.)(lm_head|predictions)(\.decoder)?\.bias$")
 # Constants that older versions saved and newer ones compute.
 STALE_BUFFER = re.compile(r"\.(rotary_emb\.inv_freq|position_ids|(attn|attention)\.(masked_)?bias)$")
+# One of them is a huge negative number, which fp16 holds as minus infinity.
+MASK_VALUE = re.compile(r"\.(attn|attention)\.masked_bias$")
 
 
 def has_token_rows(name: str) -> bool:

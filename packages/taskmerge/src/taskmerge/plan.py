@@ -9,7 +9,7 @@ import numpy as np
 
 from runkit import UserError
 from taskmerge.inputs import Inputs, OpenVector
-from taskmerge.names import has_token_rows
+from taskmerge.names import MASK_VALUE, has_token_rows
 from taskmerge.recipe import Recipe
 from taskmerge.report import Accounts
 from taskmerge.tensors import FLOATS, STORAGE, TORCH_NAMES, Tensor, same_values
@@ -49,6 +49,7 @@ class PlannedTensor:
     spans: list[Span]
     shard: str
     noise_key: str  # tied tensors share it, so that stochastic rounding leaves them equal
+    is_buffer: bool  # its bytes are copied, not read as numbers
 
     @property
     def size(self) -> int:
@@ -76,8 +77,10 @@ def make_plan(recipe: Recipe, inputs: Inputs, accounts: Accounts, *, headers_onl
         key = accounts.tied.get(name, name)
         terms = tuple(_terms(name, key, inputs))
         shape = base.shape
-        if base.dtype not in FLOATS:
-            _check_buffer(name, base, terms, headers_only=headers_only)
+        is_mask = bool(MASK_VALUE.search(name))
+        is_buffer = is_mask or base.dtype not in FLOATS
+        if is_buffer:
+            _check_buffer(name, base, () if is_mask else terms, headers_only=headers_only)
             spans = [Span(0, base.size, base)]
         elif _has_token_rows(name, inputs):
             spans = _token_spans(name, terms, inputs, grower)
@@ -89,8 +92,8 @@ def make_plan(recipe: Recipe, inputs: Inputs, accounts: Accounts, *, headers_onl
                     _refuse_transposed(name, base, term)
             spans = [Span(0, base.size, base, terms)]
         (accounts.merged if any(span.terms for span in spans) else accounts.copied).append(name)
-        dtype = dtypes.get(recipe.dtype, base.dtype) if base.dtype in FLOATS else base.dtype
-        planned.append(PlannedTensor(name, dtype, shape, spans, shards[base.file.name], key))
+        dtype = base.dtype if is_buffer else dtypes.get(recipe.dtype, base.dtype)
+        planned.append(PlannedTensor(name, dtype, shape, spans, shards[base.file.name], key, is_buffer))
     return Plan(planned, grower)
 
 

@@ -72,8 +72,9 @@ class Recipe(runkit.Settings):
         }
 
 
-def read_recipe(path: Path, **overrides: Any) -> Recipe:
+def read_recipe(file: str | Path, **overrides: Any) -> Recipe:
     """Read a TOML recipe. Relative folders in it start from the file's own folder."""
+    path = Path(file).expanduser()
 
     def located(name: str) -> str:
         folder = path.parent / Path(name).expanduser()

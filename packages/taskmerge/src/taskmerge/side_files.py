@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 import runkit
-from taskmerge.checkpoint import PICKLES, Checkpoint, read_object, text_sections
+from taskmerge.checkpoint import PICKLES, Checkpoint, read_object, text_sections, write_object
 from taskmerge.inputs import Inputs
 from taskmerge.names import has_token_rows
 from taskmerge.plan import Plan
@@ -30,6 +30,8 @@ _PARTS = {
     "generation config": ("generation_config.json",),
     "chat template": ("chat_template.*", "additional_chat_templates/*"),
 }
+# These amend a vocabulary, and are no tokenizer without one.
+_TOKENIZER_SETTINGS = {"tokenizer_config.json", "special_tokens_map.json", "added_tokens.json"}
 _NEVER_COPIED = (
     *(f"*{suffix}" for suffix in PICKLES),
     *("*.safetensors", "*.index.json", "*.gguf", "*.onnx*", "*.h5", "*.msgpack", "*.ot", "*.tflite"),
@@ -59,7 +61,7 @@ class SideFiles:
         for name, text in self.texts.items():
             (folder / name).write_text(text, encoding="utf-8")
         if self.config:
-            runkit.write_json(folder / "config.json", self.config)
+            write_object(folder / "config.json", self.config)
 
 
 def choose_side_files(recipe: Recipe, inputs: Inputs, plan: Plan, weights: tuple[float, ...]) -> SideFiles:
@@ -68,14 +70,14 @@ def choose_side_files(recipe: Recipe, inputs: Inputs, plan: Plan, weights: tuple
     files = {base: _listing(base), donor: _listing(donor)}
     owners = dict.fromkeys(files[base], base)
     for name in files[donor]:
-        if name.endswith(".py"):
-            owners.setdefault(name, donor)
+        if name.endswith(".py") and (is_whole or name not in owners):  # code goes with its config
+            owners[name] = donor
     notes, texts = [], {}
     for part, globs in _PARTS.items():
         names = [name for name in files[donor] if _matches(name, globs)]
-        if names or (part == "chat template" and _template(donor)):
+        if set(names) - _TOKENIZER_SETTINGS or (part == "chat template" and _template(donor)):
             owners = {name: owner for name, owner in owners.items() if not _matches(name, globs)}
-            owners |= dict.fromkeys(names, donor)
+        owners |= dict.fromkeys(names, donor)
     template_owner = donor if _template(donor) else base
     template = _template(template_owner)
     if isinstance(template, str) and not any(_matches(name, _PARTS["chat template"]) for name in owners):
@@ -91,10 +93,10 @@ def choose_side_files(recipe: Recipe, inputs: Inputs, plan: Plan, weights: tuple
                 f"{vector.tuned.name} changes {', '.join(changes)} in its config; "
                 f"the output has the config of {config_owner.name}"
             )
-    config = _config(config_owner, donor, inputs, plan)
     sources = {name: owner.name for name, owner in owners.items()}
     sources |= dict.fromkeys(texts, template_owner.name)
-    sources |= {"config.json": config_owner.name} if config else {}
+    if config := _config(config_owner, donor, inputs, plan):
+        sources["config.json"] = config_owner.name
     copies = {name: owner.folder / name for name, owner in owners.items()}
     return SideFiles(copies, texts, config, dict(sorted(sources.items())), notes)
 
@@ -115,8 +117,9 @@ def _donor(recipe: Recipe, inputs: Inputs, plan: Plan, weights: tuple[float, ...
         ]
     if not candidates:
         return inputs.base, False
-    vector, weight = candidates[-1]
-    is_copy = weight == 1 and len(weights) == 1 and vector.origin.folder == inputs.base.folder
+    vector, _ = candidates[-1]
+    # With a pattern, the tuned model may lack a whole tower that the output has.
+    is_copy = weights == (1,) and vector.origin.folder == inputs.base.folder and not vector.settings.patterns
     return vector.tuned, recipe.files_from == "tuned" or is_copy
 
 

@@ -13,11 +13,11 @@ import numpy as np
 from threadpoolctl import threadpool_limits
 
 import runkit
-from taskmerge.checkpoint import INDEX
+from taskmerge.checkpoint import INDEX, write_object
 from taskmerge.kernels import Formula, Kernel
 from taskmerge.plan import Plan, PlannedTensor, Span
 from taskmerge.recipe import Recipe
-from taskmerge.tensors import BLOCK, FLOATS, Array, StoredTensor, Tensor, widened, write_header
+from taskmerge.tensors import BLOCK, Array, StoredTensor, Tensor, widened, write_header
 
 PIECE = 32 * BLOCK
 MAX_THREADS = 8
@@ -29,8 +29,10 @@ class _Output:
     tensors: dict[str, StoredTensor]
 
 
-def write_weights(recipe: Recipe, plan: Plan, folders: dict[Path, tuple[float, ...]]) -> list[list[float]]:
-    """Return, for each folder and vector, the share of the vector's update that survived rounding."""
+def write_weights(
+    recipe: Recipe, plan: Plan, folders: dict[Path, tuple[float, ...]]
+) -> list[list[float | None]]:
+    """Return, for each folder and vector, the share of its update that survived rounding, if it has one."""
     outputs = [_Output(weights, _start_files(folder, plan)) for folder, weights in folders.items()]
     sums = np.zeros((len(outputs), len(recipe.vectors), 2))
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
@@ -52,7 +54,7 @@ def write_weights(recipe: Recipe, plan: Plan, folders: dict[Path, tuple[float, .
                 pending.append((future, piece.stop - piece.start))
                 collect(until=8 * threads)
             collect(until=0)
-    return [[float(1 + error / length) if length else 1.0 for error, length in row] for row in sums]
+    return [[float(1 + error / length) if length else None for error, length in row] for row in sums]
 
 
 def _start_files(folder: Path, plan: Plan) -> dict[str, StoredTensor]:
@@ -64,7 +66,7 @@ def _start_files(folder: Path, plan: Plan) -> dict[str, StoredTensor]:
             "metadata": {"total_size": sum(tensor.nbytes for tensor in plan.tensors)},
             "weight_map": {tensor.name: tensor.shard for tensor in plan.tensors},
         }
-        runkit.write_json(folder / INDEX, index)
+        write_object(folder / INDEX, index)
     return {t.name: t for shard, layout in shards.items() for t in write_header(folder / shard, layout)}
 
 
@@ -102,7 +104,7 @@ def _blender(
     sums: Array,
 ) -> Callable[[tuple[Array, ...], int], Array]:
     """A function from blocks of the sources to one output's block, which also adds to `sums`."""
-    if tensor.dtype not in FLOATS:
+    if tensor.is_buffer:
         return lambda blocks, first: blocks[0].view(np.uint8)
     is_stochastic = recipe.rounding == "stochastic" and tensor.dtype != "F32"
     formula = Formula(

@@ -1,8 +1,9 @@
 """Tensors in safetensors files, read and written a block at a time."""
 
+import ctypes
 import json
 import math
-import os
+import sys
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
@@ -107,8 +108,13 @@ def read_header(path: Path) -> list[StoredTensor]:
     ]
 
 
-def write_header(path: Path, layout: Mapping[str, tuple[str, tuple[int, ...]]]) -> list[StoredTensor]:
-    """Start a file of tensors with these dtypes and shapes, and say where each one's values go."""
+def write_header(
+    path: Path, layout: Mapping[str, tuple[str, tuple[int, ...]]], alignment: int = 4096
+) -> list[StoredTensor]:
+    """Start a file of tensors with these dtypes and shapes, and say where each one's values go.
+
+    The values begin at a multiple of `alignment`, since whole pages are the fastest to write.
+    """
     header: dict[str, object] = {"__metadata__": {"format": "pt"}}
     end = 0
     # Widest first, so that every tensor is aligned.
@@ -116,10 +122,14 @@ def write_header(path: Path, layout: Mapping[str, tuple[str, tuple[int, ...]]]) 
         start, end = end, end + math.prod(shape) * STORAGE[dtype].itemsize
         header[name] = {"dtype": dtype, "shape": shape, "data_offsets": [start, end]}
     text = json.dumps(header, separators=(",", ":")).encode()
-    text += b" " * (-len(text) % 8)
+    text += b" " * (-(8 + len(text)) % alignment)
     with path.open("wb") as file:
         file.write(len(text).to_bytes(8, "little") + text)
         file.truncate(8 + len(text) + end)
-        if hasattr(os, "posix_fallocate"):  # writing into allocated blocks is a tenth faster
-            os.posix_fallocate(file.fileno(), 0, 8 + len(text) + end)
+        if sys.platform == "linux":
+            # Writing into allocated blocks is a tenth faster, and failure costs only that. Where a network
+            # disk lacks this call, os.posix_fallocate would write to every block in its place.
+            ctypes.CDLL(None).fallocate(
+                file.fileno(), 0, ctypes.c_long(0), ctypes.c_long(8 + len(text) + end)
+            )
     return read_header(path)
