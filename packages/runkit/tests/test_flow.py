@@ -96,3 +96,16 @@ async def test_a_users_file_after_a_stale_step_is_kept(tmp_path):
     job = Job(tmp_path)
     write_jsonl(job.added, [{"doc": 0, "n": 77}])
     assert await job.run() == [77]
+
+
+async def test_a_source_that_is_edited_while_it_streams_is_read_again(tmp_path):
+    job = Job(tmp_path, count=1)
+    double = job.double
+
+    async def double_and_edit(context, rows):
+        write_jsonl(tmp_path / "in.jsonl", [{"doc": 0, "n": 4}])
+        return await double(context, rows)
+
+    job.double = double_and_edit
+    assert await job.run() == [1]
+    assert await job.run() == [9]

@@ -47,6 +47,7 @@ def test_recipe_errors_name_the_key(text, words, tmp_path):
         ("q.CSV", "\ufeffMy questions;\r\n\r\nDoc ID; Question;\r\n;;\r\na.pdf; Who, and why? ;\r\n"),
         ("q.tsv", "question\tdocument\nWho, and why?\ta.pdf\nquestion\tdocument\n"),
         ("q.jsonl", '\n{"DOC_ID": "a.pdf", "question": "Who, and why?", "answer": null}\n\n'),
+        ("q.jsonl", '{"doc_id": "a.pdf", "question": "Who, and why?", "answer": NaN}'),
         ("q.json", '[{"doc_id": "a.pdf", "question": "Who, and why?"}]'),
     ],
 )

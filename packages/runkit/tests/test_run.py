@@ -63,3 +63,16 @@ def test_a_folder_is_replaced_whole(tmp_path):
             partial.mkdir()
             (partial / name).touch()
     assert sorted(path.name for path in tmp_path.rglob("*")) == ["model", "new"]
+
+
+def test_an_input_that_is_edited_during_the_work_leaves_the_output_stale(tmp_path):
+    source, output = tmp_path / "in.txt", tmp_path / "out.txt"
+
+    def work():
+        output.write_text(source.read_text())
+        source.write_text("edited")
+
+    source.write_text("first")
+    for expected in ("first", "edited"):
+        Run(tmp_path).make("copy", work, output=output, inputs=[source])
+        assert output.read_text() == expected

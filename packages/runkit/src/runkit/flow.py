@@ -85,8 +85,10 @@ class Flow(Generic[Context]):
     async def _stream(self, run: Run, group: range) -> None:
         source, steps = self._input(group[0]), [self.steps[index] for index in group]
         total = sum(1 for _ in self._units(source))
+        stages = [self._stage(run, index) for index in group]
+        stages[0].fingerprint()  # the other steps' inputs are yet to be written
         with ExitStack() as cleanup:
-            ledgers = [Ledger(self.steps[index], self._stage(run, index), cleanup) for index in group]
+            ledgers = [Ledger(step, stage, cleanup) for step, stage in zip(steps, stages, strict=True)]
             async with self._executor(steps) as executor:
                 with progress(" > ".join(step.name for step in steps), total, self.unit_name) as bar:
                     async with aclosing(_in_order(executor, self._units(source), bar.update)) as results:

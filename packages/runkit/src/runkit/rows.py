@@ -1,7 +1,9 @@
 """A run's input tables, as people save them: JSONL, a JSON list, or CSV with any usual separator."""
 
 import csv
+import functools
 import itertools
+import math
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
@@ -35,7 +37,7 @@ def read_rows(
         row: Row = {}
         for name, cell in cells:
             column, value = _column(name, aliases), cell.strip() if isinstance(cell, str) else cell
-            if column and value not in (None, "") and row.setdefault(column, value) != value:
+            if column and not _is_blank(value) and row.setdefault(column, value) != value:
                 raise UserError(f"{path}, line {number} has two different values for '{column}'")
         missing = [column for column in required if column not in row]
         if row and missing:
@@ -44,9 +46,19 @@ def read_rows(
             yield number, row
 
 
+def _is_blank(value: object) -> bool:
+    # NaN is what a data frame's empty cell becomes in `json.dumps`.
+    return value in (None, "") or (isinstance(value, float) and math.isnan(value))
+
+
 def _column(name: str, aliases: Mapping[str, str]) -> str:
-    column = re.sub(r"[\s-]+", "_", name.strip().lower())
+    column = _snake_case(name)
     return aliases.get(column, column)
+
+
+@functools.lru_cache(maxsize=1024)  # every row repeats its names
+def _snake_case(name: str) -> str:
+    return re.sub(r"[\s-]+", "_", name.strip().lower())
 
 
 def _json_rows(path: Path) -> Iterator[tuple[int, Row]]:

@@ -35,11 +35,12 @@ class Stage:
         self._record_path = record
         self._inputs = inputs
         self._settings = settings
+        self._seen: str | None = None
 
     def is_current(self) -> bool:
         if not self.output.exists():
             return False
-        record, identity, inputs = self._read(), path_identity(self.output), self._fingerprint()
+        record, identity, inputs = self._read(), path_identity(self.output), self.fingerprint()
         if record is None or record.output != identity:
             note(f"Using {self.output} as it was found; delete it to have it made again.")
             record = self._write(_Record(record.inputs if record else inputs, identity, "adopted"))
@@ -59,13 +60,15 @@ class Stage:
             self.output.rename(aside)
             note(f"The inputs of {self.output} changed, so it is made again; yours is now {aside.name}.")
         previous = path_identity(self.output) if self.output.exists() else None
-        self._write(_Record(self._fingerprint(), previous, "started"))
+        self._write(_Record(self.fingerprint(), previous, "started"))
 
     def finish(self) -> None:
-        self._write(_Record(self._fingerprint(), path_identity(self.output), "made"))
+        self._write(_Record(self.fingerprint(), path_identity(self.output), "made"))
 
-    def _fingerprint(self) -> str:
-        return fingerprint(self._settings, [path_identity(path) for path in self._inputs])
+    def fingerprint(self) -> str:
+        """Of the inputs as they were at the first call, so that an edit during the work leaves it stale."""
+        self._seen = self._seen or fingerprint(self._settings, [path_identity(path) for path in self._inputs])
+        return self._seen
 
     def _read(self) -> _Record | None:
         if not self._record_path.exists():
