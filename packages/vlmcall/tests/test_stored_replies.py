@@ -53,6 +53,17 @@ async def test_servers_that_do_not_identify_their_weights_share_no_replies(serve
             assert (await client.reply(ASK)).text == name
 
 
+async def test_a_served_folder_that_looks_like_a_hub_name_is_known_by_its_files(
+    serve, connect, tmp_path, monkeypatch
+):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "run/merged").mkdir(parents=True)
+    for name in ("first", "trained again"):
+        (tmp_path / "run/merged/model.safetensors").write_text(name)
+        async with connect(serve([name], card={"owned_by": "vllm", "root": "run/merged"})) as client:
+            assert (await client.reply(ASK)).text == name
+
+
 async def test_a_changed_token_limit_redoes_only_the_replies_it_affects(serve, connect):
     def respond(chat):
         words = int(chat.text)

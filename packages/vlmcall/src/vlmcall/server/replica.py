@@ -135,6 +135,7 @@ def _weights(root: str | None) -> str | None:
     """A hub name, or a folder that we can see. A path such as /model in a container could hold anything."""
     if not root:
         return None
-    if Path(root).is_absolute():
-        return fingerprint(root, weights_identity(Path(root))) if os.path.isdir(root) else None  # noqa: PTH112
+    # Folders first: `run/merged` has the form of a hub name.
+    if os.path.isdir(root):  # noqa: PTH112
+        return fingerprint(root, weights_identity(Path(root)))
     return root if re.fullmatch(r"\w[\w.-]*/[\w.-]+", root) else None
