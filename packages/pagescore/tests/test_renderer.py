@@ -3,6 +3,7 @@ import errno
 import shutil
 import subprocess
 import sys
+import time
 from pathlib import Path
 
 import pytest
@@ -114,6 +115,17 @@ def scans(tmp_path):
     return tmp_path / "scans"
 
 
+async def test_time_that_the_caller_spends_elsewhere_is_not_blamed_on_a_page(scans, tmp_path, monkeypatch):
+    slow = "import time\nScans.draw = lambda self, n, side: time.sleep(0.1) or draw(self, n, side)"
+    start_workers_with(monkeypatch, slow)
+    loop, pauses = asyncio.get_running_loop(), [1.2, 0, 0]
+    async with Renderer(tmp_path / "out", workers=1, page_timeout=1) as renderer:
+        document = await renderer.render(
+            scans, keep_failed=True, on_page=lambda: loop.call_soon(time.sleep, pauses.pop(0))
+        )
+    assert document.failed == {}
+
+
 async def test_a_page_that_kills_its_worker_fails_alone_and_is_tried_again_later(
     scans, tmp_path, monkeypatch
 ):
@@ -193,3 +205,19 @@ def test_a_missing_path_or_an_empty_folder_is_an_error(tmp_path):
         find_documents([tmp_path / "nothing.pdf"])
     with pytest.raises(runkit.UserError, match="holds no PDFs"):
         find_documents([tmp_path])
+
+
+async def test_a_folder_that_cannot_be_listed_fails_alone(three_pages, tmp_path, monkeypatch):
+    (tmp_path / "lost+found").mkdir()
+    iterdir = Path.iterdir
+
+    def listing(folder):
+        if folder.name == "lost+found":
+            raise PermissionError(errno.EACCES, "Permission denied")
+        return iterdir(folder)
+
+    monkeypatch.setattr(Path, "iterdir", listing)
+    readable, locked = find_documents([tmp_path])
+    assert readable.path == three_pages
+    with pytest.raises(runkit.Dropped, match="unreadable file: Permission denied"):
+        await Renderer(tmp_path / "out").render(locked)

@@ -17,6 +17,7 @@ import runkit
 WORKER_COMMAND = (sys.executable, "-P", "-m", "pagescore.worker")
 MAX_DEFAULT_WORKERS = 32
 START_SECONDS = 30
+GRACE_SECONDS = 0.5
 
 
 class WorkerLost(Exception):
@@ -45,12 +46,15 @@ class Worker:
     async def receive(self) -> dict[str, Any]:
         assert self._process
         assert self._process.stdout
-        try:
-            async with asyncio.timeout(self._timeout + self._allowance):
-                line = await self._process.stdout.readline()
-        except TimeoutError:
+        # The time may have gone on this process, as when a model loads, with the answer waiting in the pipe.
+        for seconds in (self._timeout + self._allowance, GRACE_SECONDS):
+            with suppress(TimeoutError):
+                async with asyncio.timeout(seconds):
+                    line = await self._process.stdout.readline()
+                break
+        else:
             await self.stop()
-            raise WorkerLost(f"took over {self._timeout:g} s") from None
+            raise WorkerLost(f"took over {self._timeout:g} s")
         if not line.endswith(b"\n"):
             raise WorkerLost(f"crashed the renderer (exit status {await self._process.wait()})")
         self._allowance = 0

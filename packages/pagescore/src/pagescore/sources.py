@@ -75,7 +75,11 @@ def _walk(folder: Path, visited: set[Path]) -> Iterator[Path]:
     if folder.resolve() in visited:  # a link back to a parent
         return
     visited.add(folder.resolve())
-    entries = sorted(filter(_is_visible, folder.iterdir()), key=_natural)
+    try:
+        entries = sorted(filter(_is_visible, folder.iterdir()), key=_natural)
+    except PermissionError:
+        yield folder  # such as lost+found: it is named with its reason when it is read, and stops no other
+        return
     pdfs = [entry for entry in entries if entry.suffix.lower() == ".pdf" and not entry.is_dir()]
     yield from pdfs
     if not pdfs and any(map(_is_image, entries)):
