@@ -177,3 +177,24 @@ def test_a_table_or_a_mix_of_two_sentences_supports_nothing():
     ]
     assert checks.sentences_about("What is the speed limit for fire drills?", page) == []
     assert checks.sentences_about("How many ships?", page) == []
+
+
+def test_unanswerable_questions_leave_the_branches_even_and_no_entry_empty(bench):
+    def respond(chat):
+        if role_of(chat) != "extractor" or "evidence" in chat.text:
+            return teach(chat)
+        return json.dumps({"relevance_score": 0})
+
+    bench.server.respond = respond
+    bench.build(recipe="[questions]\nunanswerable_share = 0.5\n[scoring]\nscores_first = true")
+    answers = bench.rows("answers")
+    branches = Counter(row["branch"] for row in answers if row["doc_id"] == "a.pdf")
+    assert branches == {"none": 4, "text": 2, "visual": 2}
+    assert all(item["evidence"] for row in answers for item in row["ranked"])
+
+
+def test_with_scores_first_every_page_of_a_v1_trace_has_its_evidence(bench):
+    bench.build(recipe='method = "v1"\n[scoring]\ntop_k = 1\nscores_first = true')
+    ranked = [item for row in bench.rows("answers") for item in row["ranked"]]
+    assert len(ranked) > 16
+    assert all(item["evidence"] for item in ranked)

@@ -1,15 +1,20 @@
 """A build as users meet it: their files, failures, second runs and mistakes."""
 
 import json
+import os
 import shutil
 
 import pytest
 
 from fake_server import Failure, FakeServer
-from longdoc import holdout
+from longdoc import holdout, student
 from longdoc.arguments import RECIPES, Arguments, choose_recipe
+from longdoc.corpus import Corpus
 from longdoc.layout import Layout
 from longdoc.recipe import Recipe
+from made_pdfs import BLACK_SQUARE, page, pdf
+from pagescore import Source
+from runkit import UserError
 from teachers import role_of, teach, write_pdf
 
 
@@ -202,3 +207,72 @@ def test_ask_shows_the_document_as_training_did_or_retrieves_and_cites(bench):
     cited = json.loads(bench.command(*ask, "--retrieve").stdout)
     assert cited["pages"] == [item["page"] for item in cited["evidence"]]
     assert bench.server.requests[-1].text == "".join(f"Page {page}:\n" for page in cited["pages"]) + "Why?"
+
+
+def test_training_needs_no_server_unless_there_is_something_to_build(bench, monkeypatch):
+    trained = []
+    monkeypatch.setattr(student, "check", lambda _: None)
+    monkeypatch.setattr(student, "train", lambda *_: trained.append(True))
+    with FakeServer(teach) as bench.server:
+        bench.build()
+    assert (bench.command("train", "--out", bench.out).exit_code, trained) == (0, [True])
+    write_pdf(bench.pdfs / "new.pdf")
+    assert "no server answers" in bench.command("train", "--out", bench.out).stderr
+    assert trained == [True]
+
+
+def test_a_file_that_changes_during_the_run_is_not_mixed_with_its_old_questions(bench):
+    def respond(chat):
+        if role_of(chat) == "writer":
+            bench.server.respond = teach
+            write_pdf(bench.pdfs / "a.pdf", pages=7)
+        return teach(chat)
+
+    (bench.pdfs / "b.pdf").unlink()
+    bench.server.respond = respond
+    assert "a.pdf: the file changed during the run" in bench.build(exit_code=1).stderr
+    bench.build()
+    assert {len(row["images"]) for row in bench.rows("examples")} == {7}
+
+
+def test_a_file_that_becomes_readable_is_admitted(bench, monkeypatch):
+    def digest(source, digest=Source.digest):
+        if source.doc_id == "b.pdf":
+            raise PermissionError
+        return digest(source)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(Source, "digest", digest)
+        patch.setattr(os, "access", lambda path, _: not str(path).endswith("b.pdf"))
+        assert "b.pdf: unreadable file" in bench.build(command="render").stderr
+    bench.build(command="render")
+    assert len(bench.rows("documents")) == 2
+
+
+def test_a_page_that_may_be_incomplete_is_recorded(bench):
+    (bench.pdfs / "torn.pdf").write_bytes(pdf(page(), page(BLACK_SQUARE + b" /Missing Do")))
+    bench.build(command="render")
+    assert [list(row.get("warnings", ())) for row in bench.rows("documents")] == [[], [], ["2"]]
+
+
+def test_questions_about_a_namesake_in_another_folder_are_not_given_to_this_file(bench):
+    path = bench.folder / "q.csv"
+    path.write_text("File name,question,page\n2024/a.pdf,Why?,2\n./A,How?,\nall/2024/a.pdf,Who?,\n")
+    rows = Corpus.find([bench.pdfs], path, []).questions["a.pdf"]
+    assert [row["source_pages"] for row in rows] == [[2], [], []]
+    path.write_text("doc_id,question\n2023/a.pdf,Why?\n2024/a.pdf,How?\n")
+    with pytest.raises(UserError, match=r"line 3: '2023/a.pdf' and '2024/a.pdf' would both be a.pdf"):
+        Corpus.find([bench.pdfs], path, [])
+
+
+def test_mistakes_in_edited_files_are_named(bench):
+    bench.build()
+    layout = Layout(bench.out, bench.out)
+    layout.data("answers").write_text('{"doc_id": "c.pdf", "question": "Why?", "teacher_answer": "So."}')
+    with pytest.raises(UserError, match=r"'c.pdf', which is not among the PDFs"):
+        holdout.write_held_out(Recipe(), layout)
+    layout.data("held_out").write_text('{"question": "Why?"}')
+    with pytest.raises(UserError, match="needs a doc_id"):
+        holdout.write_training_examples(layout)
+    layout.data("sources").write_text('{"doc_id": "c.pdf", "path": "c.pdf"}')
+    assert "line 1 has no 'digest'" in bench.build(exit_code=1).stderr

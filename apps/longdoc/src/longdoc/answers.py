@@ -1,5 +1,7 @@
 """The middle stages: every page scored against every question, then an answer from the best pages."""
 
+import itertools
+
 import pagescore
 import runkit
 import tracefmt
@@ -29,7 +31,7 @@ async def score(workshop: Workshop, rows: list[Row]) -> list[Row | Failure]:
             extractor,
             [vlmcall.Image(page) for page in document.pages],
             [pagescore.Question(question.question, tuple(question.source_pages)) for question in questions],
-            workshop.recipe.scoring,
+            workshop.recipe.page_scoring,
             texts=document.texts,
             savings=workshop.savings,
             on_pair=bar.update,
@@ -56,8 +58,11 @@ async def answer(workshop: Workshop, rows: list[Row]) -> list[Row | Failure]:
         is_text = falls_to(index, recipe.answers.text_share, phase)
         return await _from_ranking(workshop, document, images, question, is_text)
 
+    # Only the questions that a teacher answers take a turn at the branches.
+    turns = itertools.accumulate((not question.is_unanswerable for question in questions), initial=0)
     return await vlmcall.gather(
-        runkit.row_or_failure(question.id, one(index, question)) for index, question in enumerate(questions)
+        runkit.row_or_failure(question.id, one(turn, question))
+        for turn, question in zip(turns, questions, strict=False)
     )
 
 
@@ -96,9 +101,7 @@ def _request(parts: list[vlmcall.Part], recipe: Recipe) -> vlmcall.Request:
 def ranking(question: str, pages: list[Evidence], recipe: Recipe) -> list[Evidence]:
     if recipe.grounded:
         pages = [page for page in pages if checks.sentences_about(question, page.evidence)]
-    # The v1 trace keeps every page that passes the threshold.
-    unbounded = {"top_k": len(pages)} if recipe.method == "v1" else {}
-    return pagescore.rank(pages, recipe.scoring.model_copy(update=unbounded))
+    return pagescore.rank(pages, recipe.page_scoring)
 
 
 async def _from_ranking(
@@ -128,9 +131,9 @@ def _unanswered(question: Scored, recipe: Recipe) -> Row:
     best = min(question.pages, key=lambda item: (-item.score, item.page))
     if best.score >= recipe.scoring.source_floor:
         raise Dropped("answerable after all", f"page {best.page}: {question.question}")
-    return _answered(
-        question, ranking(question.question, question.pages, recipe) or [best], "none", prompts.NOT_ANSWERABLE
-    )
+    closest = best.model_copy(update={"evidence": best.evidence or prompts.NO_EVIDENCE})
+    ranked = ranking(question.question, question.pages, recipe) or [closest]
+    return _answered(question, ranked, "none", prompts.NOT_ANSWERABLE)
 
 
 def _answered(question: Question, ranked: list[Evidence], branch: str, text: str) -> Row:

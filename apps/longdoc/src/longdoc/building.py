@@ -1,7 +1,7 @@
 """The order of the building stages, and what each depends on."""
 
 import functools
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import runkit
 import vlmcall
@@ -45,19 +45,16 @@ class Build:
     async def run(self, run: runkit.Run, clients: dict[Role, vlmcall.Client]) -> None:
         if self.ray_address and any(client.in_process for client in clients.values()):
             raise runkit.UserError("--ray needs every model on a server; give --base-url")
+        identities = {self._key(role): client.identity for role, client in clients.items()}
+        runkit.write_json(self.layout.identities, self._last_seen() | identities)
         store = vlmcall.ReplyStore(self.layout.replies)
         in_process = {client.identity for client in clients.values() if client.in_process}
-        flow = runkit.Flow(
-            self.layout.data("sources" if "documents" in self.stages else "questions"),
-            self._steps(clients),
-            "doc_id",
-            functools.partial(open_workshop, self.recipe, self.layout),
+        flow = replace(
+            self._flow(identities),
             shared=store,
             # A model here caches the features of only so many pages.
             concurrency=2 if in_process else self.recipe.documents_at_once,
             overlap=len(in_process) < 2,
-            ray_address=self.ray_address,
-            unit_name="document",
         )
         if flow.has_work(run):
             await self._check_images(clients)
@@ -65,6 +62,28 @@ class Build:
             await flow.run(run)
         finally:
             store.close()
+
+    def is_finished(self, run: runkit.Run) -> bool:
+        """Whether every stage is current for the models as they were last seen. It needs no server."""
+        identities = self._last_seen()
+        keys = {self._key(role) for roles in self.roles().values() for role in roles}
+        return keys <= identities.keys() and not self._flow(identities).has_work(run)
+
+    def _key(self, role: Role) -> str:
+        return runkit.fingerprint(self.recipe.spec(role))
+
+    def _last_seen(self) -> dict[str, str]:
+        return dict(runkit.read_json(self.layout.identities)) if self.layout.identities.exists() else {}
+
+    def _flow(self, identities: dict[str, str]) -> runkit.Flow[Workshop]:
+        return runkit.Flow(
+            self.layout.data("sources" if "documents" in self.stages else "questions"),
+            self._steps(identities),
+            "doc_id",
+            functools.partial(open_workshop, self.recipe, self.layout),
+            ray_address=self.ray_address,
+            unit_name="document",
+        )
 
     async def _check_images(self, clients: dict[Role, vlmcall.Client]) -> None:
         recipe = self.recipe
@@ -78,21 +97,21 @@ class Build:
             if count := counts.get(role, most):
                 await client.check_images(count)
 
-    def _steps(self, clients: dict[Role, vlmcall.Client]) -> list[runkit.Step[Workshop]]:
+    def _steps(self, identities: dict[str, str]) -> list[runkit.Step[Workshop]]:
         recipe = self.recipe
         corpus = [runkit.file_digest(self.layout.data("sources")), recipe.pages]
         shared = [recipe.seed, recipe.grounded]
         work_and_settings = {
             "documents": (questions.render, []),
             "questions": (questions.ask, [*shared, recipe.questions]),
-            "scores": (answers.score, [recipe.scoring.affects_scores()]),
+            "scores": (answers.score, [recipe.page_scoring.affects_scores()]),
             "answers": (answers.answer, [*shared, recipe.method, recipe.scoring, recipe.answers]),
             "examples": (examples.assemble, [recipe.seed, recipe.method, recipe.examples]),
         }
         steps = []
         for stage, roles in self.roles().items():
             work, settings = work_and_settings[stage]
-            weights = [clients[role].identity for role in roles]
+            weights = [identities[self._key(role)] for role in roles]
             # A bad file stops no other, however many there are.
             share = 1 if stage == "documents" else recipe.max_drop_share
             steps.append(

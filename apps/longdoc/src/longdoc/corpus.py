@@ -1,11 +1,12 @@
 """The run's documents: found, matched with the user's questions, and rid of copies and excluded files."""
 
 import contextlib
+import os
 import unicodedata
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 from urllib.parse import unquote
 
 import runkit
@@ -17,6 +18,11 @@ from runkit import Dropped, Row, UserError
 QUESTION_COLUMNS = {
     "document": "doc_id",
     "file": "doc_id",
+    "filename": "doc_id",
+    "file_name": "doc_id",
+    "answers": "answer",
+    "source_page": "source_pages",
+    "page": "source_pages",
     "evidence_pages": "source_pages",
     "pages": "source_pages",
 }
@@ -80,7 +86,10 @@ class Corpus:
 
 def read_sources(layout: Layout) -> Iterator[tuple[Source, str]]:
     """Each admitted document, with the hash of its content."""
-    for _, row in runkit.read_jsonl(layout.data("sources")):
+    path = layout.data("sources")
+    for number, row in runkit.read_jsonl(path):
+        if missing := {"doc_id", "path", "digest"} - row.keys():
+            raise UserError(f"{path}, line {number} has no '{min(missing)}'; name new files in the command")
         yield Source(row["doc_id"], _path(row["path"])), row["digest"]
 
 
@@ -95,10 +104,10 @@ def _path(stored: str) -> Path:
 
 def _stamp(source: Source) -> str:
     try:
-        stats = [file.stat() for file in source.images() or [source.path]]
+        stats = [(file.stat(), os.access(file, os.R_OK)) for file in source.images() or [source.path]]
     except OSError:
         return ""  # named, with its cause, when it is read
-    return runkit.fingerprint([(stat.st_size, stat.st_mtime_ns) for stat in stats])[:16]
+    return runkit.fingerprint([(stat.st_size, stat.st_mtime_ns, readable) for stat, readable in stats])[:16]
 
 
 def _read_questions(path: Path, sources: list[Source]) -> dict[str, list[Row]]:
@@ -108,6 +117,7 @@ def _read_questions(path: Path, sources: list[Source]) -> dict[str, list[Row]]:
         by_name[_loose(source.doc_id).rpartition("/")[2]].append(source.doc_id)
 
     questions: dict[str, list[Row]] = defaultdict(list)
+    longest_names: dict[str, str] = {}
     for number, row in runkit.read_rows(path, ["doc_id", "question"], QUESTION_COLUMNS):
         if (named := str(row["doc_id"])) not in exact:
             loose = f"/{_loose(named)}"
@@ -121,6 +131,14 @@ def _read_questions(path: Path, sources: list[Source]) -> dict[str, list[Row]]:
                     f"{path}, line {number}: '{named}' could be {matches[0]} or {matches[1]}; name one"
                 )
             row["doc_id"] = matches[0] if matches else named
+            names = (longest_names.get(row["doc_id"], named), named)
+            short, long = sorted(names, key=lambda name: len(_parts(name)))
+            if _parts(long)[-len(_parts(short)) :] != _parts(short):
+                raise UserError(
+                    f"{path}, line {number}: '{short}' and '{long}' would both be {row['doc_id']}; "
+                    "give the folder that holds both, or write one name for it"
+                )
+            longest_names[row["doc_id"]] = long
         own = {name: row[name] for name in _USER_FIELDS if name in row}
         question = runkit.validate(Question, own, f"{path}, line {number}")
         questions[question.doc_id].append(question.row())
@@ -134,3 +152,7 @@ def _read_questions(path: Path, sources: list[Source]) -> dict[str, list[Row]]:
 
 def _loose(doc_id: str) -> str:
     return unicodedata.normalize("NFC", doc_id).casefold().replace("\\", "/").removesuffix(".pdf")
+
+
+def _parts(name: str) -> tuple[str, ...]:
+    return PurePosixPath(_loose(name)).parts

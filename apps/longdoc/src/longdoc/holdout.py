@@ -22,6 +22,8 @@ def _answers(layout: Layout) -> Iterator[Answered]:
 def write_held_out(recipe: Recipe, layout: Layout) -> None:
     """Whole documents where there are several, else questions. The user's answers are preferred."""
     sources = {source.doc_id: (source.path, digest) for source, digest in read_sources(layout)}
+    if unknown := {answered.doc_id for answered in _answers(layout)} - sources.keys():
+        raise UserError(f"{layout.data('answers')} names '{min(unknown)}', which is not among the PDFs")
     by_document = len({sources[answered.doc_id][1] for answered in _answers(layout)}) > 1
     has_users_answers = any(answered.answer for answered in _answers(layout))
 
@@ -60,6 +62,8 @@ def write_held_out(recipe: Recipe, layout: Layout) -> None:
 def write_training_examples(layout: Layout) -> None:
     digests = {source.doc_id: digest for source, digest in read_sources(layout)}
     held_out = [row for _, row in runkit.read_jsonl(layout.data("held_out"))]
+    if not all("doc_id" in row for row in held_out):
+        raise UserError(f"{layout.data('held_out')}: each row needs a doc_id, to keep it out of training")
     ids = {row["id"] for row in held_out if "id" in row}
     # A user's own file says nothing of this, and gets the safer rule.
     whole = {digests.get(row["doc_id"]) for row in held_out if row.get("held_out_by") != "question"} - {None}

@@ -23,6 +23,10 @@ class Layout:
         return self.home / "replies.sqlite"
 
     @property
+    def identities(self) -> Path:
+        return self.home / ".stages" / "identities-1.json"
+
+    @property
     def pages(self) -> Path:
         return self.home / "data" / "pages"
 

@@ -10,7 +10,7 @@ from longdoc import building, student
 from longdoc.arguments import RECIPES, Arguments, choose_recipe
 from longdoc.corpus import Corpus
 from longdoc.layout import Layout
-from longdoc.recipe import Recipe
+from longdoc.recipe import Recipe, Role
 from longdoc.summary import Results, Summary
 
 STAGES = (*building.STAGES, "train", "merge", "evaluate")
@@ -85,15 +85,28 @@ class Pipeline:
     async def build(self, run: runkit.Run, corpus: Corpus, stages: Sequence[str]) -> None:
         recipe, layout = self.recipe, self.layout
         build = self.build_of(recipe, layout, stages)
+        clients: dict[Role, vlmcall.Client] | None
         async with vlmcall.Models(layout.replies) as models:
-            clients = await build.connect(models)
+            try:
+                clients = await build.connect(models)
+            except vlmcall.ModelError:
+                # Training may need the GPUs that the teachers' server had.
+                if "train" not in stages or not layout.identities.exists():
+                    raise
+                await corpus.write(run, layout)
+                if not build.is_finished(run):
+                    raise
+                clients = None
             if "evaluate" in stages and recipe.evaluation.use_judge:
                 await models.client(recipe.spec("judge"))
             if "train" in stages:
                 student.check(recipe)
             await corpus.write(run, layout)
             runkit.write_json(layout.arguments, self.arguments.model_dump(mode="json"))
-            await build.run(run, clients)
+            if clients is None:
+                runkit.note("The teachers cannot be reached; going on, as their examples are finished.")
+            else:
+                await build.run(run, clients)
 
     def summary(self, stages: Sequence[str], output: Path, results: Results) -> Summary:
         names = ["sources", *self.build_of(self.recipe, self.layout, stages).roles()]

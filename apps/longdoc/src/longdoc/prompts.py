@@ -36,4 +36,5 @@ Notes on a document, page by page:
 Answer from these notes alone, as one who has read the document: do not mention the notes.
 Question: {question}"""
 
+NO_EVIDENCE = "Nothing here bears on the question."
 NOT_ANSWERABLE = "The document does not answer this question."

@@ -25,11 +25,10 @@ async def render(workshop: Workshop, rows: list[Row]) -> list[Row]:
     document = await workshop.document(row["doc_id"])
     if len(document.blank) == len(document.pages):
         raise Dropped("every page is blank")
+    made = {"doc_id": row["doc_id"], "pages": len(document.pages), "folder": document.pages[0].parent.name}
+    warnings = {"warnings": dict(document.warnings)} if document.warnings else {}
     given = {"questions": row["questions"]} if "questions" in row else {}
-    return [
-        {"doc_id": row["doc_id"], "pages": len(document.pages), "folder": document.pages[0].parent.name}
-        | given
-    ]
+    return [made | warnings | given]
 
 
 async def ask(workshop: Workshop, rows: list[Row]) -> list[Row | Failure]:

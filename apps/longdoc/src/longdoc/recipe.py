@@ -118,5 +118,10 @@ class Recipe(Settings):
     def scores_pages(self) -> bool:
         return self.method in ("v2", "v1")
 
+    @property
+    def page_scoring(self) -> Scoring:
+        """The v1 trace keeps every page that passes the threshold."""
+        return self.scoring.model_copy(update={"top_k": self.pages.max_pages} if self.method == "v1" else {})
+
     def spec(self, role: Role) -> ModelSpec:
         return self.model.with_role(self.roles.get(role))

@@ -9,7 +9,7 @@ from longdoc.corpus import read_sources
 from longdoc.layout import Layout
 from longdoc.recipe import Recipe, Role
 from pagescore import Document, Renderer, Savings, Source
-from runkit import Dropped, note
+from runkit import Dropped, Unfinished, note
 
 
 @dataclass
@@ -18,7 +18,8 @@ class Workshop:
     layout: Layout
     models: vlmcall.Models
     renderer: Renderer
-    sources: dict[str, Source]
+    sources: dict[str, tuple[Source, str]]
+    """By doc_id, each with the hash that it was admitted with."""
     savings: Savings = field(default_factory=Savings)
 
     async def client(self, role: Role) -> vlmcall.Client:
@@ -28,12 +29,16 @@ class Workshop:
         """Rendered at the first call, and found on disk at every later one."""
         if doc_id not in self.sources:
             raise Dropped("not among the PDFs")
-        return await self.renderer.render(self.sources[doc_id], self.recipe.pages.max_pages)
+        source, digest = self.sources[doc_id]
+        document = await self.renderer.render(source, self.recipe.pages.max_pages)
+        if document.digest != digest:
+            raise Unfinished("the file changed during the run")
+        return document
 
 
 @contextlib.asynccontextmanager
 async def open_workshop(recipe: Recipe, layout: Layout, store: vlmcall.ReplyStore) -> AsyncIterator[Workshop]:
-    sources = {source.doc_id: source for source, _ in read_sources(layout)}
+    sources = {source.doc_id: (source, digest) for source, digest in read_sources(layout)}
     with_text = recipe.grounded or recipe.scoring.quotes
     renderer = Renderer(layout.pages, recipe.pages.max_side, with_text=with_text)
     async with renderer, vlmcall.Models(store) as models:
