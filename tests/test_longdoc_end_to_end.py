@@ -113,6 +113,8 @@ def test_ablations_share_finished_work_and_one_held_out_set(run, server, tmp_pat
     arguments = [command("longdoc"), "ablate", "--out", out, "--recipe", tmp_path / "recipe.toml", "--json"]
     grids = json.loads(subprocess.run(arguments, check=True, stdout=subprocess.PIPE).stdout)
     assert list(grids) == ["think", "alpha", "trace", "branch", "baselines"]
+    v1 = json.loads((out / "ablation/v1/evaluation/merged-cot-on/result.json").read_text())
+    assert v1["protocol"]["page_labels"] is False
     assert "no-think, &lt;cot&gt; on" in (out / "ablation/think.html").read_text()
     bodies = [json.dumps(chat.body) for chat in server.requests if role_of(chat) != "probe"]
     assert (len(bodies), (out / "train/model").stat().st_mtime_ns) == (len(set(bodies)), trained)

@@ -73,7 +73,7 @@ def ablate(pipeline: Pipeline, grids: Sequence[str] = ()) -> dict[str, lcbench.C
         student.hold_out(run, recipe, home)
         for grid, cells in chosen.items():
             results = {str(cell): _result(pipeline, run, cell) for cell in cells}
-            comparisons[grid] = lcbench.compare(results, vary=["cot"])
+            comparisons[grid] = lcbench.compare(results, vary=["cot", "page_labels"])
             for suffix in ("md", "html"):
                 lcbench.write_report(comparisons[grid], home.folder / "ablation" / f"{grid}.{suffix}")
     return comparisons

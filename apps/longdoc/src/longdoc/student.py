@@ -90,6 +90,7 @@ def evaluate(recipe: Recipe, layout: Layout, name: str, model: Path | None, cot:
         out=layout.folder / "evaluation" / f"{name}-cot-{'on' if cot else 'off'}",
         pages=layout.pages,
         cot=cot,
+        page_labels=recipe.examples.page_labels,
         max_pages=recipe.pages.max_pages,
         max_side=settings.max_side,
         max_tokens=settings.cot_max_tokens if cot else settings.max_tokens,

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 from collections.abc import Callable, Coroutine
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -77,6 +78,8 @@ def run(benchmark: str, as_json: bool, **options: Any) -> None:
 @click.option("--out", type=PATH, help="Keep the scores and a report here, for `lcbench compare`.")
 def score(benchmark: str, predictions: Path, as_json: bool, **options: Any) -> None:
     """Score replies that you already have."""
+    # Every row lives to the end, so frequent collections would only walk them again and again.
+    gc.set_threshold(200_000)
     from lcbench import scoring
 
     options["judge_base_url"] = options["judge_base_url"] or options["base_url"]

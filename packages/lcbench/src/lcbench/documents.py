@@ -24,7 +24,8 @@ class DocumentBenchmark(Benchmark):
 
     def prompt(self, question: Question, images: Sequence[Image]) -> Prompt:
         text = self.prompts.text("question", question=question.text)
-        return Prompt(document_parts(images, text), system_prompt(self.settings.cot))
+        parts = document_parts(images, text, labels=self.settings.page_labels)
+        return Prompt(parts, system_prompt(self.settings.cot))
 
     def needs_judge(self, question: Question) -> bool:
         return True

@@ -156,6 +156,7 @@ class _Asker:
             "max_side": self._max_side,
             "pages_cut": sum(row.pages_cut for row in rows),
             "questions_cut": sum(bool(row.pages_cut or row.text_cut) for row in rows),
+            **({} if settings.page_labels else {"page_labels": False}),
             **({"chat": self._chat} if has_cues else {}),
             **{name: getattr(settings, name) for name in self._benchmark.protocol_settings},
         }

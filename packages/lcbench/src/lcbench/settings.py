@@ -27,6 +27,8 @@ class Evaluation(Settings):
     """Put `<cot>` in the system prompt, and allow 48K new tokens."""
     system: str | None = None
     """The system prompt, in place of the benchmark's. Empty for none."""
+    page_labels: bool = True
+    """Put `Page N:` before each page of a document. Turn it off for a model that was trained without."""
     max_pages: int | None = Field(None, ge=1)
     max_side: int | None = Field(None, ge=64, le=8192)
     max_tokens: int | None = Field(None, ge=1)

@@ -24,11 +24,14 @@ class Sample:
         numbers: dict[str, int] = {}
         self._groups = np.array([numbers.setdefault(group, len(numbers)) for group in groups])
         self._marks = marks
+        self._columns: dict[str, Column] = {}
         self._task_of_row = np.array(tasks)
         self.tasks = sorted(set(tasks))
 
     def __getitem__(self, name: str) -> Column:
-        return np.array([marks.get(name, 0.0) for marks in self._marks], dtype=float)
+        if name not in self._columns:
+            self._columns[name] = np.array([marks.get(name, 0.0) for marks in self._marks], dtype=float)
+        return self._columns[name]
 
     def has(self, name: str) -> bool:
         return any(name in marks for marks in self._marks)

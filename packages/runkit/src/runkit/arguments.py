@@ -23,6 +23,9 @@ class Arguments(Settings):
     def over(self, saved: Path) -> Self:
         """These arguments, and for those not given, the ones in `saved`."""
         given = {name: _absolute(value) for name, value in self if value}
+        for name in ("student",) if self.base_url else ("student", "model"):
+            if name in given and Path(given[name]).is_dir():  # a later command may run from elsewhere
+                given[name] = str(Path(given[name]).absolute())
         earlier = read_json(saved) if saved.exists() else {}
         if earlier.get("format_version", 1) > self.format_version:
             raise UserError(f"{saved} was written by a later release; upgrade to go on")

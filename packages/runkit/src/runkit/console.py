@@ -4,10 +4,6 @@ import sys
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-from rich import box
-from rich.console import Console
-from rich.table import Table
-from rich.text import Text
 from tqdm import tqdm
 
 
@@ -30,6 +26,12 @@ def note(message: str) -> None:
 
 
 def print_table(title: str, columns: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    # Only here, as rich is slow to import and a progress bar does not need it.
+    from rich import box
+    from rich.console import Console
+    from rich.table import Table
+    from rich.text import Text
+
     table = Table(title=Text(title), title_justify="left", box=box.SIMPLE_HEAD, min_width=len(title))
     for column in columns:
         table.add_column(Text(column), overflow="fold")

@@ -7,6 +7,7 @@ import unicodedata
 import warnings
 from collections import Counter
 from collections.abc import Callable, Sequence
+from functools import lru_cache
 
 from rapidfuzz.distance import Levenshtein
 
@@ -62,6 +63,7 @@ def abstains(text: str) -> bool:
     return bool(_ABSTENTION.match(text))
 
 
+@lru_cache(maxsize=64)  # both rules read the same gold and prediction
 def literal_list(text: str) -> list[object] | None:
     """The list that `text` spells in Python or JSON. Nothing is evaluated."""
     if not text.startswith("[") or len(text) > MAX_LIST_CHARACTERS:

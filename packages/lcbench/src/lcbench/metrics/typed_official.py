@@ -37,7 +37,9 @@ def is_verbatim(gold: str) -> bool:
 
 
 def _clean(value: object) -> str:
-    text = _ASIDE.sub("", str(value).lower().strip()).strip()
+    text = str(value).lower().strip()
+    if "(" in text:
+        text = _ASIDE.sub("", text).strip()
     return _OUTER_QUOTE.sub("", text).strip().lstrip("$").strip().rstrip("%").strip()
 
 
