@@ -35,6 +35,13 @@ TARGETS = {"ratio": 10, "client_requests_per_second": 300}
 LIMITS = {"memory_growth": 1.2, "time_growth": 11}
 PEER_PAIRS = 200
 CLIENT_REQUESTS = 4000
+# A child's peak memory starts from its parent's, so a small process stands between.
+MEASURE = """
+import resource, subprocess, sys, time
+start = time.perf_counter()
+subprocess.run(sys.argv[1:], check=True)
+print(time.perf_counter() - start, resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)
+"""
 
 
 def respond(chat):
@@ -56,15 +63,11 @@ def serve(urls):
 
 def build(url, *arguments):
     """Seconds, the largest process's peak megabytes, and the summary."""
-    start = time.perf_counter()
-    process = subprocess.Popen(
-        [command("longdoc"), "build", *arguments, "--base-url", url, "--json"], stdout=subprocess.PIPE
-    )
-    summary = process.stdout.read()
-    _, status, usage = os.wait4(process.pid, 0)
-    if status:
-        sys.exit("the build failed")
-    return time.perf_counter() - start, usage.ru_maxrss / 1024, json.loads(summary)
+    longdoc = [command("longdoc"), "build", *arguments, "--base-url", url, "--json"]
+    done = subprocess.run([sys.executable, "-c", MEASURE, *longdoc], stdout=subprocess.PIPE, check=True)
+    *summary, figures = done.stdout.splitlines()
+    seconds, kilobytes = map(float, figures.split())
+    return seconds, kilobytes / 1024, json.loads(b"".join(summary))
 
 
 def papers_way(job):
