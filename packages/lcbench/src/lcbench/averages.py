@@ -19,8 +19,14 @@ COLUMNS = {
 AVERAGES = {"VA": list(COLUMNS)[:6], "LCA": list(COLUMNS)}
 
 
+def _is_whole(result: Result) -> bool:
+    """MMLongBench has a column for each length; HELMET's one column needs both."""
+    lacks_a_length = result.benchmark == "helmet" and "lengths" in result.protocol
+    return result.complete and "tasks" not in result.protocol and not lacks_a_length
+
+
 def columns_of(results: Sequence[Result], rule: Rule) -> dict[str, float]:
-    scores = {result.benchmark: getattr(result, rule) for result in results if result.complete}
+    scores = {result.benchmark: getattr(result, rule) for result in results if _is_whole(result)}
     return {
         column: scores[benchmark][metric]
         for column, (benchmark, metric) in COLUMNS.items()

@@ -18,6 +18,8 @@ if TYPE_CHECKING:
     from vlmcall import Client
 
 JUDGE_ATTEMPTS = 3
+# Marks that say what kind of row it is, and give no credit.
+_COUNTS = ("answerable", "answered")
 Pairs = Sequence[tuple[Question, Outcome]]
 
 
@@ -25,6 +27,26 @@ def pending(question: Question) -> Outcome:
     return Outcome(
         question.key, question.text, question.answer, question.task, question.group, question.slices
     )
+
+
+def settle_thinking(benchmark: Benchmark, pairs: Pairs) -> None:
+    """Find what only the run as a whole shows: where its thinking opens, and whether it was filed wrongly."""
+    replied = [row for _, row in pairs if row.response is not None]
+    # Where the chat template opens the thinking, a reply that is cut off inside it holds no tag at all.
+    if any("</think>" in text and "<think>" not in text for text in (row.response or "" for row in replied)):
+        for row in replied:
+            if row.cut_off and not row.reasoning and "</think>" not in (row.response or ""):
+                row.reasoning, row.response = row.response or "", ""
+    misfiled = [
+        row for row in replied if row.reasoning and not row.cut_off and not (row.response or "").strip()
+    ]
+    if len(misfiled) > len(replied) / 2:
+        for row in misfiled:
+            row.problem = (
+                "the server filed the whole reply as reasoning: mend its parser, and set a new revision"
+            )
+    elif misfiled:
+        benchmark.note(f"{len(misfiled)} replies end after their thinking with no answer, and score 0.")
 
 
 def read_answer(row: Outcome) -> str:
@@ -76,22 +98,27 @@ async def judge_all(benchmark: Benchmark, pairs: Pairs, client: Client) -> None:
     await client.release()
 
 
-def grade_all(benchmark: Benchmark, pairs: Pairs) -> None:
+def grade_all(benchmark: Benchmark, pairs: Pairs, is_judged: bool = False) -> None:
+    """In a run that `is_judged`, no rule stands in for a missing verdict."""
+    needs_verdict = benchmark.takes_judge if is_judged else benchmark.needs_judge
     for question, row in pairs:
         answer = read_answer(row)
-        if not row.problem and row.verdict is None and answer.strip() and benchmark.needs_judge(question):
+        if not row.problem and row.verdict is None and answer.strip() and needs_verdict(question):
             row.problem = "no judge: give --judge, or a 'pred' in each row"
         if row.problem:
             continue
         try:
             grade = benchmark.grade(question, answer, row.verdict)
+        except Dropped as error:
+            row.problem = str(error)
+            continue
         except (KeyError, TypeError, ValueError) as error:
             raise UserError(
                 f"the row {row.key} has a gold or a verdict that cannot be used: {error!r}"
             ) from error
         row.official, row.strict, row.read_as = grade.official, grade.strict, grade.read_as
         if row.cut_off and not benchmark.cuts_replies:
-            row.strict = row.strict | {"score": 0.0}
+            row.strict = {name: mark if name in _COUNTS else 0.0 for name, mark in row.strict.items()}
 
 
 def data_protocol(benchmark: Benchmark, questions: Sequence[Question]) -> Row:
@@ -104,5 +131,7 @@ def data_protocol(benchmark: Benchmark, questions: Sequence[Question]) -> Row:
         "data": digest.hexdigest()[:16],
         "limit": limit,
         "seed": settings.seed if limit else None,
+        **({"tasks": sorted(settings.tasks)} if settings.tasks else {}),
+        **({"lengths": settings.lengths[0]} if len(set(settings.lengths)) == 1 else {}),
         "prompts": benchmark.prompts.describe(),
     }

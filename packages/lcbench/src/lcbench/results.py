@@ -48,20 +48,20 @@ class Outcome:
     def differs(self) -> bool:
         return not self.problem and abs(self.official["score"] - self.strict["score"]) > 1e-5
 
+    @property
+    def judged(self) -> str:
+        """Ties a verdict to all that the judge was shown."""
+        return runkit.fingerprint(self.question, self.answer, self.response)[:16]
+
     def to_row(self) -> Row:
         """A row that `lcbench score` takes as a prediction."""
         row = {"format_version": FORMAT_VERSION, **self.key, **{n: getattr(self, n) for n in _OUTCOME_FIELDS}}
         if self.verdict is not None:
-            row["verdict_for"] = reply_digest(self.response)
+            row["verdict_for"] = self.judged
         return row
 
 
 _OUTCOME_FIELDS = [each.name for each in fields(Outcome)]
-
-
-def reply_digest(response: str | None) -> str:
-    """Ties a verdict to the text that was judged."""
-    return runkit.fingerprint(response)[:16]
 
 
 @dataclass

@@ -6,7 +6,15 @@ from pathlib import Path
 
 import runkit
 from lcbench.benchmark import Benchmark, Prompt, Question, find_benchmark
-from lcbench.grading import Pairs, awaiting_judge, data_protocol, grade_all, judge_all, pending
+from lcbench.grading import (
+    Pairs,
+    awaiting_judge,
+    data_protocol,
+    grade_all,
+    judge_all,
+    pending,
+    settle_thinking,
+)
 from lcbench.pages import Pages, files_digest
 from lcbench.results import Incomplete, Outcome, Result, check_folder
 from lcbench.settings import Evaluation
@@ -39,6 +47,7 @@ async def evaluate(name: str, models: Models, settings: Evaluation) -> Result:
             benchmark.note("The model judged its own replies; use one --judge for runs that you compare.")
         asker = _Asker(benchmark, client, out, chat=await _needs_chat(benchmark, client))
         await asker.ask_all(name, pairs)
+        settle_thinking(benchmark, pairs)
         if not judge or judge.identity != client.identity:
             await client.release()
         if judge and awaiting_judge(benchmark, pairs):

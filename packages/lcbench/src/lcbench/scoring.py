@@ -9,9 +9,9 @@ from typing import TYPE_CHECKING
 
 import runkit
 from lcbench.benchmark import Question, find_benchmark
-from lcbench.grading import awaiting_judge, data_protocol, grade_all, judge_all, pending
+from lcbench.grading import awaiting_judge, data_protocol, grade_all, judge_all, pending, settle_thinking
 from lcbench.judging import as_text
-from lcbench.results import RESULT_FILE, ROWS_FILE, Incomplete, Outcome, Result, check_folder, reply_digest
+from lcbench.results import RESULT_FILE, ROWS_FILE, Incomplete, Outcome, Result, check_folder
 from lcbench.settings import Evaluation
 from runkit import Row, UserError
 
@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from vlmcall import Models
 
 NO_PREDICTION = "no prediction"
+THE_FILES_OWN = "the file's own"
 
 
 async def score(name: str, predictions: Path, settings: Evaluation, models: Models | None = None) -> Result:
@@ -36,12 +37,22 @@ async def score(name: str, predictions: Path, settings: Evaluation, models: Mode
         benchmark.note(f"Left out: {strangers} predictions for questions that are not in the data.")
     pairs = list(zip(questions, rows, strict=True))
 
-    model, protocol = _origin(name, predictions, rows)
-    if models and settings.judge and awaiting_judge(benchmark, pairs):
+    settle_thinking(benchmark, pairs)
+
+    model, protocol, notes = _origin(name, predictions, rows)
+    was_judged = protocol.get("judge") not in (None, THE_FILES_OWN)
+    if models and settings.judge and (was_judged or awaiting_judge(benchmark, pairs)):
         judge = await models.client(settings.judge, role="judge")
+        named = {"judge": judge.name, "judge_revision": settings.judge.revision}
+        if was_judged and (protocol | named != protocol or settings.prompts):
+            notes = [note for note in notes if "judge" not in note]
+            for row in rows:
+                row.verdict = None
         await judge_all(benchmark, pairs, judge)
-        protocol |= {"judge": judge.name, "judge_revision": settings.judge.revision}
-    grade_all(benchmark, pairs)
+        protocol |= named
+    grade_all(benchmark, pairs, is_judged=was_judged)
+    for note in notes:
+        benchmark.note(note)
 
     protocol |= data_protocol(benchmark, questions) | {"prompts": protocol.get("prompts")}
     result = Result(name, model, protocol, rows, benchmark.notes)
@@ -52,13 +63,13 @@ async def score(name: str, predictions: Path, settings: Evaluation, models: Mode
     return result
 
 
-def _origin(name: str, predictions: Path, rows: Sequence[Outcome]) -> tuple[str, Row]:
+def _origin(name: str, predictions: Path, rows: Sequence[Outcome]) -> tuple[str, Row, list[str]]:
     """How the replies were made is known only for a run of ours."""
     beside = predictions.with_name(RESULT_FILE)
     stored = runkit.read_json(beside) if predictions.name == ROWS_FILE and beside.exists() else {}
     if isinstance(stored, dict) and stored.get("benchmark") == name:
-        return stored["model"], stored["protocol"]
-    return predictions.stem, {"judge": "the file's own" if any(row.verdict for row in rows) else None}
+        return stored["model"], stored["protocol"], stored["notes"]
+    return predictions.stem, {"judge": THE_FILES_OWN if any(row.verdict for row in rows) else None}, []
 
 
 def _fill(path: Path, questions: Sequence[Question], rows: Sequence[Outcome]) -> int:
@@ -71,7 +82,7 @@ def _fill(path: Path, questions: Sequence[Question], rows: Sequence[Outcome]) ->
     places: dict[tuple[str, ...], list[int]] = {}
     for place, question in enumerate(questions):
         twins = places.setdefault(_key(question.key, fields), [])
-        if not fields or (twins and questions[twins[0]].text != question.text):
+        if not fields or (twins and _subject(questions[twins[0]]) != _subject(question)):
             raise UserError(f"{path} does not say which question each row answers; give the fields {wanted}")
         twins.append(place)
         rows[place].problem = NO_PREDICTION
@@ -97,6 +108,11 @@ def _fill(path: Path, questions: Sequence[Question], rows: Sequence[Outcome]) ->
     return len(predictions) - seen.total()
 
 
+def _subject(question: Question) -> tuple[str | None, ...]:
+    """Many diagrams share a wording such as "Find x."."""
+    return question.text, question.key.get("doc_id"), question.key.get("image_path")
+
+
 def _read(path: Path) -> Iterator[tuple[int, Row]]:
     # `read_rows` trims and drops blank cells, but an empty reply is a reply.
     return (
@@ -114,7 +130,7 @@ def _take(prediction: Row, row: Outcome, place: str) -> None:
     if pred is not None:
         row.verdict = {"pred": as_text(pred)}
     elif "verdict" in prediction:
-        digest = reply_digest(row.response)
+        digest = row.judged
         row.verdict = prediction["verdict"] if prediction.get("verdict_for", digest) == digest else None
     row.problem = NO_PREDICTION if response is None and row.verdict is None else ""
     for name, kind in _CARRIED.items():

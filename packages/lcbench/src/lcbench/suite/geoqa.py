@@ -75,6 +75,8 @@ class GeoQA(Benchmark):
         text = verdict["pred"] if verdict else answer
         final = text if verdict else consensus.final_answer(text)
         comparison = consensus.compare(final, question.answer, rounding=True)
+        if not comparison.decided and (why := consensus.why_unreadable(question.answer)):
+            raise runkit.Dropped("unreadable gold", f"{question.answer!r:.60}, {why}")
         # math-verify finds no number that touches a tag.
         inside = (_TAGGED.findall(text) or [text])[-1].strip()
         read_as = f"{final} ({comparison.reason})" if final and not comparison.decided else final
