@@ -1,6 +1,7 @@
 """What a build sends and writes, against sections 3.1 and 3.2 of the paper."""
 
 import json
+import re
 from collections import Counter
 
 import pytest
@@ -153,6 +154,7 @@ def test_a_share_is_met_within_one_in_every_document(share, phase, count):
         ("What is on this page?", "Timber.", "away from its page"),
         ("Which of the following is the cargo?", "Timber.", "options"),
         ("Who invented the telephone?", "Timber.", "not about its pages"),
+        ("What is the main cargo in the text?", "Timber.", "away from its page"),
         ("What is the main cargo?", "The main cargo.", "repeats the question"),
         ("What is the main cargo?", "The main cargo is coal.", "not in the evidence"),
         ("What is the main cargo?", "timber and " * 20, "loop"),
@@ -198,3 +200,9 @@ def test_with_scores_first_every_page_of_a_v1_trace_has_its_evidence(bench):
     ranked = [item for row in bench.rows("answers") for item in row["ranked"]]
     assert len(ranked) > 16
     assert all(item["evidence"] for item in ranked)
+
+
+@given(st.lists(st.text(min_size=1), min_size=1, max_size=3))
+def test_a_pattern_of_sentences_matches_each_as_plain_text(texts):
+    assert all(re.fullmatch(checks.one_of(texts), text) for text in texts)
+    assert not re.fullmatch(checks.one_of(["a.c"]), "abc")

@@ -1,6 +1,7 @@
 """The middle stages: every page scored against every question, then an answer from the best pages."""
 
 import itertools
+from dataclasses import replace
 
 import pagescore
 import runkit
@@ -122,7 +123,13 @@ async def _from_ranking(
 
     teacher = await workshop.client("text_teacher" if is_text else "visual_teacher")
     request = answer_request(question.question, ranked, images, recipe, is_text)
-    text = await teacher.parsed(request, read, recipe.answers.attempts)
+    try:
+        text = await teacher.parsed(request, read, recipe.answers.attempts)
+    except vlmcall.UnusableReply:
+        if not (quotable := checks.sentences_about(question.question, evidence)):
+            raise
+        # Its own words strayed from the text, so it chooses among the text's.
+        text = await teacher.parsed(replace(request, regex=checks.one_of(quotable)), read, attempts=1)
     return _answered(question, ranked, "text" if is_text else "visual", text)
 
 

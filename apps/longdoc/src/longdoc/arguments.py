@@ -25,8 +25,6 @@ def choose_recipe(arguments: Arguments, changes: Sequence[dict[str, Any]] = ()) 
         if not extractor.urls and (extractor.name or vlmcall.default_model()) == vlmcall.SMALL_MODEL:
             scoring = Scoring.for_model(vlmcall.SMALL_MODEL, in_process=True).model_dump(exclude_unset=True)
             layers += [{"scoring": scoring}, _layer("small-teacher")]
-            if not arguments.paths:
-                layers.append(_layer("sample"))
         return layers
 
     recipe, folder = runkit.layered_recipe(Recipe, arguments, RECIPES, machine_layers, changes)

@@ -13,10 +13,14 @@ ANSWER_SUPPORT = 0.9
 # With more it is likely a table, in which words alone cannot tell the right cell from a wrong one.
 MAX_NUMBERS = 2
 _NUMBER = re.compile(r"\b\d+(?:[.,]\d+)*")
+_WHOLE_SENTENCE = re.compile(r"[A-Z].{15,195}\.")
 
 LOOP_WORDS = 6
 # The student sees the whole document, so it cannot know which page the writer meant.
 _POINTS_AT_PAGE = re.compile(r"\b(this|these|the (given|provided|above)) (page|image)s?\b", re.IGNORECASE)
+_POINTS_AT_PROMPT = re.compile(
+    r"\b(the|this) (given )?(text|sentence|image|scenario|question)\b", re.IGNORECASE
+)
 _OFFERS_OPTIONS = re.compile(r"\b(of|for) the following\b[^:\n]*$", re.IGNORECASE)
 
 
@@ -32,7 +36,7 @@ def answer_text(reply: vlmcall.Reply) -> str:
 
 
 def check_question(question: str, source_text: str) -> None:
-    if _POINTS_AT_PAGE.search(question):
+    if _POINTS_AT_PAGE.search(question) or (source_text and _POINTS_AT_PROMPT.search(question)):
         raise ValueError("the question makes no sense away from its page")
     if _OFFERS_OPTIONS.search(question):
         raise ValueError("the question refers to options that it does not give")
@@ -48,6 +52,21 @@ def check_answer(answer: str, question: str, source_text: str) -> None:
         raise ValueError("the answer is not in the evidence")
 
 
+def plain_sentences(text: str) -> list[str]:
+    """Those that are whole, short enough to quote, and no table."""
+    whole = filter(_WHOLE_SENTENCE.fullmatch, sentences(text))
+    return [each for each in whole if len(_NUMBER.findall(each)) <= MAX_NUMBERS]
+
+
 def sentences_about(question: str, text: str) -> list[str]:
-    checkable = (each for each in sentences(text) if len(_NUMBER.findall(each)) <= MAX_NUMBERS)
-    return [each for each in checkable if (support(question, each) or 0) >= QUESTION_SUPPORT]
+    wants_number = question.lower().startswith(("how many", "how much"))
+    return [
+        each
+        for each in plain_sentences(text)
+        if (support(question, each) or 0) >= QUESTION_SUPPORT and (_NUMBER.search(each) or not wants_number)
+    ]
+
+
+def one_of(texts: list[str]) -> str:
+    """A pattern for any of `texts`. `re.escape` writes escapes that other engines refuse."""
+    return " ?(" + "|".join(re.sub(r"[][\\.+*?(){}|^$]", r"\\\g<0>", text) for text in texts) + ")"

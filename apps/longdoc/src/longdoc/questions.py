@@ -14,10 +14,8 @@ from longdoc import checks, prompts
 from longdoc.recipe import PageChoice, Recipe
 from longdoc.rows import MAX_QUESTION_CHARACTERS, Question, checked
 from longdoc.workshop import Workshop
-from pagescore import Document, sentences
+from pagescore import Document
 from runkit import Dropped, Failure, Row
-
-SENTENCE_CHARACTERS = range(20, 200)
 
 
 async def render(workshop: Workshop, rows: list[Row]) -> list[Row]:
@@ -106,7 +104,7 @@ def _source_pages(
 def _request(images: list[vlmcall.Image], text: str, plan: Plan, recipe: Recipe) -> vlmcall.Request:
     settings = recipe.questions
     scope = prompts.ONE_PAGE if len(images) == 1 else prompts.SEVERAL_PAGES
-    usable = [each for each in sentences(text) if len(each) in SENTENCE_CHARACTERS] or [""]
+    usable = checks.plain_sentences(text) or [""]
     prompt = settings.prompt.format(
         sentence=tracefmt.escape(runkit.seeded(recipe.seed, text, plan.index).choice(usable)),
         instruction=settings.types[plan.type],
