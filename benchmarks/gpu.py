@@ -79,7 +79,7 @@ def main(toy: bool, as_json: bool) -> None:
     if not GPU and not toy:
         raise click.ClickException("there is no GPU here; --toy runs the same steps on a CPU")
     started, figures = time.perf_counter(), {"device": torch.cuda.get_device_name() if GPU else "cpu"}
-    side = 96 if toy else 1400
+    figures["toy"], side = toy, 96 if toy else 1400
     with tempfile.TemporaryDirectory() as name:
         folder, models = Path(name), {}
         for size in ("2B", "8B"):

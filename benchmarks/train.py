@@ -30,8 +30,8 @@ class Case(NamedTuple):
 CASES = {
     "ratio": Case((1, 2, 3, 5, 10, 24), 4, target=2.5),
     "ratio_unshared": Case((1, 2, 3, 5, 10, 24), 1, target=1.0),
-    "ratio_8_questions": Case((2, 8), 8),
-    "ratio_trained_tower": Case((2, 8), 4, tower=True),
+    "ratio_8_questions": Case((1, 7), 8),
+    "ratio_trained_tower": Case((1, 7), 4, tower=True),
 }
 SIDE = 728
 

@@ -4,11 +4,14 @@ import pytest
 import torch
 
 import cpsft
+import tracefmt
 from tiny_models import tiny_model
 from training_checks import (
     memory_growth_while_loading,
     on_ranks,
+    packed_gradients,
     relative_error,
+    stock_gradients,
     stock_model,
     stock_training,
     train_with_sigterm,
@@ -46,6 +49,13 @@ def runs(configure, data, tmp_path_factory):
         memory_growth_while_loading,
         configure("text", zero=3).model_copy(update={"model": str(folder)}),
     )
+    folder = tmp_path_factory.mktemp("deep")
+    deep = {"model": str(tiny_model("qwen3_vl", folder / "model", text={"num_hidden_layers": 12}))}
+    whole = {"examples_per_step": 6, "train_tower": True}
+    cases["deep"] = packed_gradients, configure(**whole, precision="bf16").model_copy(update=deep)
+    brief = tracefmt.make_example("brief", system=None, user=["long " * 60], answer="4")
+    tracefmt.write_examples(folder / "brief.jsonl", [brief])
+    cases["brief"] = packed_gradients, configure(**whole, file=folder / "brief.jsonl")
     results = on_ranks(4, cases, tmp_path_factory.mktemp("ranks"))
     return {name: (cases[name][1], by_rank[-1]) for name, by_rank in results.items()}
 
@@ -88,6 +98,20 @@ def test_stopping_and_resuming_gives_the_same_weights(runs, name):
     steps, resumed = runs[f"{name}, resumed"][1]
     assert steps == [[1], [2, 3]]
     torch.testing.assert_close(weights(resumed.model), weights(runs[name][1].model), rtol=0, atol=0)
+
+
+def test_a_ring_of_four_rounds_a_deep_model_no_worse_than_one_rank(runs):
+    config, (_, gradients) = runs["deep"]
+    _, exact = stock_gradients(config.model, config.data)
+    assert relative_error(gradients, exact) < 1.25 * relative_error(packed_gradients(config)[1], exact) < 0.05
+
+
+def test_three_ranks_without_a_label_and_four_without_an_image(runs):
+    config, (loss, gradients) = runs["brief"]
+    expected_loss, expected = stock_gradients(config.model, config.data)
+    assert loss == pytest.approx(expected_loss, rel=1e-5)
+    assert relative_error(gradients, expected) < 1e-5
+    assert not any(grad.any() for name, grad in gradients.items() if name not in expected)
 
 
 def test_no_rank_holds_the_whole_model_while_loading(runs):

@@ -48,7 +48,8 @@ class Sharded:
             # In the files' own type the weights stay mapped, not copied, and are sharded one at a time.
             self.model = build("auto")
             for parameter in self.model.parameters():
-                parameter.data = parameter.data.to(world.device, dtype)
+                # A copy even on a CPU: DeepSpeed writes to it, which would make the mapped pages private.
+                parameter.data = parameter.data.to(world.device, dtype, copy=True)
                 holder = torch.nn.ParameterList([parameter])
                 deepspeed.zero.Init(holder, group, config_dict_or_path=config, mpu=groups)
             deepspeed.utils.set_z3_leaf_modules(self.model, [Tower])

@@ -1,6 +1,6 @@
 """The zigzag kernel of the ring-flash-attn library, for users who have flash-attn."""
 
-import importlib
+import importlib.machinery
 import importlib.util
 import itertools
 import sys
