@@ -110,7 +110,7 @@ def test_repeats_and_proofs_are_left_out(geothought, problems, server):
         "if AB=3.0 find BC",
         "If AB = 4, find BC.",
         "Prove that AB = BC.",
-        "Find AC.",
+        "PA touches the circle at A. PB touches it at B. PO meets it at C. Find angle ACB.",
     ]
     server.respond = lambda chat: json.dumps(written)
     report = geothought("questions", problems).report

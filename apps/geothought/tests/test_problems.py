@@ -30,7 +30,7 @@ def test_csv_and_the_r1v_parquet_layout_give_the_same_problems(geothought, probl
     }
     table = datasets.Dataset.from_dict(columns)
     table.to_parquet(tmp_path / "hub/data/train-00000-of-00001.parquet")
-    table.to_parquet(tmp_path / "hub/data/test-00000-of-00001.parquet")
+    table.to_parquet(tmp_path / "hub/train_8k/test-00000-of-00001.parquet")
     monkeypatch.setattr(huggingface_hub, "snapshot_download", lambda *_, **__: str(tmp_path / "hub"))
     from_hub = geothought("problems", "owner/name")
     assert (from_hub.rows("problems"), from_hub.report["stages"]["problems"]["dropped"]) == (expected, {})

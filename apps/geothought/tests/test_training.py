@@ -3,9 +3,11 @@ import sys
 import threading
 
 import pytest
+from PIL import Image
 from safetensors.torch import load_file
 
 import consensus
+import runkit
 from geometry_teacher import Teacher
 from tiny_models import tiny_model
 
@@ -34,6 +36,10 @@ def changed(before, after):
 
 
 def test_run_trains_and_scores_on_diagrams_that_it_never_saw(geothought, problems, student, tmp_path):
+    rows = [row for _, row in runkit.read_jsonl(problems)]
+    for number in range(len(rows)):
+        Image.open(problems.with_name(f"{number}.png")).save(problems.with_name(f"{number}.jpg"))
+    runkit.write_jsonl(problems, rows + [row | {"image_path": f"{n}.jpg"} for n, row in enumerate(rows)])
     run = geothought("run", problems, "--student", student, recipe=QUICK)
     assert [(result["name"], result["scored"]) for result in run.report["results"]] == [
         ("base", 1),
@@ -43,6 +49,7 @@ def test_run_trains_and_scores_on_diagrams_that_it_never_saw(geothought, problem
     held_out = {row["image_path"] for row in run.rows("held_out")}
     assert held_out & {row["images"][0] for row in run.rows("examples")}
     assert not held_out & {row["images"][0] for row in run.rows("train")}
+    assert run.rows("held_out")[0]["question"][:12] not in str(run.rows("train"))
 
 
 def test_ablations_share_work_and_grpo_changes_weights(

@@ -102,9 +102,9 @@ def _download(name: str) -> Path:
 
 def _training_shards(folder: Path) -> list[Path]:
     shards = {file: str(file.relative_to(folder)) for file in sorted(folder.rglob("*.parquet"))}
-    training = [file for file, name in shards.items() if "train" in name]
     others = [file for file, name in shards.items() if not re.search("test|valid", name)]
-    if not (training or others):
+    training = [file for file in others if "train" in shards[file]]
+    if not others:
         raise UserError(f"{folder} has no Parquet files of a training split; name the file of problems")
     return training or others
 

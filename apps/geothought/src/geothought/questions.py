@@ -19,7 +19,7 @@ _JSON_ESCAPE = re.compile(
     r"|\\n(?!(?:eq?|u|ot|otin|abla|parallel|cong|sim|mid|leq|geq|less|gtr)(?![A-Za-z]))"
 )
 _NOT_SHORT_ANSWER = re.compile(
-    r"\b(?:prove|show that)\b|\bA[.):] .*\bB[.):] .*\bC[.):] ", re.IGNORECASE | re.DOTALL
+    r"(?i:\b(?:prove|show that)\b)|(?:\(A\)|[?:)\n]\s*A[.):]) ?\S.*\bB[.):] ?\S.*\bC[.):]", re.DOTALL
 )
 
 

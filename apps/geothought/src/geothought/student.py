@@ -61,8 +61,15 @@ def hold_out(run: runkit.Run, recipe: Recipe, layout: Layout) -> None:
 
 
 def _held_out_diagrams(recipe: Recipe, layout: Layout) -> set[str]:
-    rows = () if recipe.evaluation.tests else runkit.read_jsonl(layout.data("held_out"))
-    return {Path(row["image_path"]).name for _, row in rows}
+    """Also those of problems that are resized or recompressed copies of a held-out one."""
+    if recipe.evaluation.tests:
+        return set()
+    held_out = TestSets([str(layout.data("held_out"))])
+    images = [row["image_path"] for _, row in runkit.read_jsonl(layout.data("held_out"))]
+    for problem in read(Problem, layout.data("problems")):
+        if held_out.holding(problem.question, problem.gold, layout.image(problem.image)):
+            images.append(problem.image)
+    return {Path(image).name for image in images}
 
 
 def train(run: runkit.Run, recipe: Recipe, layout: Layout) -> Path:
