@@ -21,3 +21,7 @@ def test_an_unreadable_gold_rewards_nothing():
 def test_format():
     bad = ["<answer>1</answer>", GOOD + " more", GOOD * 2, "<think> </think><answer>1</answer>"]
     assert format_reward(completions=[GOOD, *bad], prompts=[]) == [1, 0, 0, 0, 0]
+
+
+def test_the_prompt_may_open_the_thinking():
+    assert format_reward([GOOD.removeprefix("<think>")] * 2, ["Find x.\n<think>\n", "Find x."]) == [1, 0]

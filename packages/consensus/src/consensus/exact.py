@@ -7,7 +7,7 @@ value has one form, and two values are equal exactly when their forms are.
 from fractions import Fraction
 from functools import lru_cache, reduce
 from math import factorial, gcd, isqrt
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 from consensus.expressions import Tree
 from consensus.verdicts import OverLimit, Unreadable
@@ -24,11 +24,13 @@ _RATIONAL: tuple[int, Powers] = (1, ())
 _PI = Fraction("3.141592653589793238462643383279502884197169399375105820974944592")
 
 
-@lru_cache(maxsize=4096)
 def form(tree: Tree) -> Form | None:
     """None if the value has no such form."""
-    if isinstance(tree, Fraction):
-        return _constant(tree)
+    return _constant(tree) if isinstance(tree, Fraction) else _worked_out(tree)
+
+
+@lru_cache(maxsize=4096)
+def _worked_out(tree: str | tuple[Any, ...]) -> Form | None:
     if isinstance(tree, str):
         return None if tree in ("e", "i", "∞") else {(1, ((tree, 1),)): Fraction(1)}
     if tree[0] == "latex":
@@ -77,6 +79,8 @@ def _apply(operator: str, operands: list[Form]) -> Form:
         raise _NoForm
     if operator == "^":
         return _power(operands[0], last)
+    if operator == "root" and last == 2:
+        return _square_root(operands[0])
     if operator == "root" and last:
         return _power(operands[0], 1 / last)
     if operator == "abs":
@@ -108,7 +112,7 @@ def _multiply(left: Form, right: Form) -> Form:
             for name, power in other_powers:
                 merged[name] = merged.get(name, 0) + power
             key = (radicand * other_radicand // shared**2, tuple(sorted(p for p in merged.items() if p[1])))
-            product = coefficient * other * shared
+            product = coefficient * other if shared == 1 else coefficient * other * shared
             total[key] = total[key] + product if key in total else product
     return _tidy(total)
 

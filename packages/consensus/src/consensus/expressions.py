@@ -5,6 +5,7 @@ A tree is a Fraction, a name, or a tuple of an operator and its operands.
 
 import re
 from collections.abc import Iterator
+from decimal import Decimal
 from fractions import Fraction
 from typing import Any, TypeAlias
 
@@ -67,6 +68,10 @@ def variables(tree: Tree) -> set[str]:
     return {leaf for leaf in leaves(tree) if isinstance(leaf, str)} - CONSTANTS
 
 
+def decimal(text: str) -> Fraction:
+    return Fraction(int(text)) if text.isdigit() else Fraction(*Decimal(text).as_integer_ratio())
+
+
 def divide(top: Tree, bottom: Tree) -> Tree:
     if isinstance(top, Fraction) and isinstance(bottom, Fraction) and bottom:
         return top / bottom
@@ -86,7 +91,9 @@ def _tokens(text: str) -> Iterator[tuple[str, str, bool]]:
     position, text = 0, text.rstrip()
     while position < len(text):
         token = _TOKEN.match(text, position)
-        if token is None or _SHORT_WORD.match(text, token.end("space")):
+        if token is None or (
+            token.lastgroup in ("name", "letters") and _SHORT_WORD.match(text, token.end("space"))
+        ):
             raise Unreadable(f"'{text[position:].strip()[:20]}' is not known notation")
         kind, position = str(token.lastgroup), token.end()
         if kind == "letters":
@@ -185,11 +192,13 @@ class _Parser:
 
     def mixed_number(self) -> Tree:
         whole = self.take()
+        if self.kind not in ("number", "\\frac"):
+            return decimal(whole)
         ahead = self.tokens[self.position : self.position + 7]
         shape = "".join("n" if text.isdigit() else kind[-1] for kind, text, _ in ahead)
         length = 7 if shape == "c{n}{n}" else 3 if shape.startswith("n/n") else 0
         if not length or not whole.isdigit():
-            return Fraction(whole)
+            return decimal(whole)
         top, bottom = (int(text) for text in (self.take() for _ in range(length)) if text.isdigit())
         if top >= bottom or self.kind == "^":
             raise Unreadable("it may be a mixed number or a product")
@@ -199,7 +208,7 @@ class _Parser:
         kind, text = self.kind, self.take()
         match kind:
             case "number":
-                return Fraction(text)
+                return decimal(text)
             case "repeating":
                 return _repeating(text)
             case "pi":

@@ -2,7 +2,7 @@
 
 import re
 
-from consensus.notation import closing_brace, normalise
+from consensus.notation import closing_brace, has_chinese, normalise
 from consensus.units import find_unit
 from consensus.verdicts import Unreadable
 
@@ -58,7 +58,7 @@ def _narrow(text: str, is_reply: bool) -> str:
     text = text.strip()[-_CLOSING_CHARACTERS * 25 :]
     if boxes := list(_BOX.finditer(text)):
         return _boxed(text, boxes)
-    if not re.search(r"[A-Za-z]{3}|\b[Ss]o\b|[\u4e00-\u9fff∴]", text):
+    if not (re.search(r"[A-Za-z]{3}|\b[Ss]o\b|∴", text) or has_chinese(text)):
         return text
     closing = text[-_CLOSING_CHARACTERS:]
     if markers := list(_MARKER.finditer(closing)):

@@ -38,6 +38,8 @@ def match(a: Answer, b: Answer, rounding: bool) -> Comparison:
 
 
 def _match(a: Answer, b: Answer, rounding: bool) -> Comparison:
+    if type(a) is type(b) is Quantity and not (isinstance(a.value, str) or isinstance(b.value, str)):
+        return compare_quantities(a, b, rounding)
     if (left := _spelling(a)) and (right := _spelling(b)):
         return _words(left, right)
     for one, other in ((a, b), (b, a)):

@@ -120,9 +120,18 @@ def normalise(text: str) -> str:
     if not text.isascii():
         text = _plain_unicode(text)
     if "\\" in text:
-        text = _COMMAND.sub(lambda command: _COMMANDS.get(command[1], command[0]), _unwrap(text))
+        text = commands_to_signs(_unwrap(text))
     text = text.replace("$", "").replace("`", "").strip()
     return rewrite(text, _REWRITES)
+
+
+def commands_to_signs(text: str) -> str:
+    return _COMMAND.sub(lambda command: _COMMANDS.get(command[1], command[0]), text)
+
+
+def has_chinese(text: str) -> bool:
+    # As a regular expression, this range takes milliseconds to compile.
+    return not text.isascii() and any("\u4e00" <= sign <= "\u9fff" for sign in text)
 
 
 def rewrite(text: str, rules: Iterable[tuple[re.Pattern[str], Any]]) -> str:

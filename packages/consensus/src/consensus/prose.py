@@ -4,6 +4,7 @@ import re
 
 from consensus.answers import Words
 from consensus.expressions import figure_name
+from consensus.notation import has_chinese
 from consensus.verdicts import Unreadable
 
 MAX_WORDS = 6
@@ -84,7 +85,7 @@ def read_label(text: str) -> str | None:
         return text.replace(" ", "")
     if re.fullmatch(r"[a-z] ?[:/] ?[a-z](?: ?: ?[a-z])*", text):
         return text.replace(" ", "")
-    is_prose = re.search(r"[A-Za-z][a-z]{2}|[\u4e00-\u9fff]|^[Ii]t$", text)
+    is_prose = re.search(r"[A-Za-z][a-z]{2}|^[Ii]t$", text) or has_chinese(text)
     without_ratios = re.sub(
         r"\\frac ?\{[A-Z]+\} ?\{[A-Z]+\}|\\?(?:sin|cos|tan) ?∠?[A-Z]+|[A-Z]+ ?\+", "X", text
     )

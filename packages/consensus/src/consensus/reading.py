@@ -8,10 +8,10 @@ from functools import lru_cache
 
 from consensus import exact, prose
 from consensus.answers import Answer, Choice, Labelled, Ordered, Quantity, Ratio, Relation, Unordered, Words
-from consensus.expressions import Tree, negate, variables
+from consensus.expressions import Tree, decimal, negate, variables
 from consensus.extraction import stated_answer
 from consensus.matching import match
-from consensus.notation import normalise
+from consensus.notation import commands_to_signs, has_chinese, normalise
 from consensus.quantities import convert, decimal_step, read_quantity
 from consensus.spoken import to_signs
 from consensus.units import DEGREE
@@ -22,6 +22,8 @@ MAX_ITEMS = 12
 MAX_BRACKET_DEPTH = 20
 
 _PLAIN = re.compile(r"-?\d{1,16}(?:\.\d{1,16})?°?", re.ASCII)
+# With no prose, list or relation in it, there is no structure to look for.
+_ONE_VALUE = re.compile(r"(?:\d+(?:\.\d+)?|[ √π{}/+-]|\\(?:frac|sqrt|pi)\b)++(?:[cdkm]?m|米|海里)?", re.ASCII)
 _THOUSANDS = re.compile(r"(?<![\d.])(?<!\d,)[1-9]\d{0,2}(?:,\d{3})+(?!,?\d)")
 _CHOICE = re.compile(r"(?:(?i:option|choice|选项?) ?)?(?:\(([A-Ea-e])\)|([A-Ea-e])\)|([A-E])(?:\.|: |$))(.*)")
 _BRACKET = r"(?P<open>[(\[{⦃])|(?P<close>[)\]}⦄])"
@@ -41,7 +43,10 @@ def read(text: str) -> Answer:
     """Read an answer, or the answer that a whole reply states."""
     if _PLAIN.fullmatch(text):
         number = text.removesuffix("°")
-        return Quantity(Fraction(number), DEGREE if number != text else None, decimal_step(number))
+        return Quantity(decimal(number), DEGREE if number != text else None, decimal_step(number))
+    if len(text) < 60 and _ONE_VALUE.fullmatch(text):
+        with suppress(Unreadable):
+            return _quantity(commands_to_signs(text).strip())
     text = stated_answer(text)
     if len(text) > MAX_CHARACTERS:
         raise Unreadable(f"it is longer than {MAX_CHARACTERS:,} characters")
@@ -180,7 +185,11 @@ def _statement(text: str) -> Answer:
 def _chain(sides: list[str], signs: list[str], is_labelled: bool = False) -> Answer:
     """The value that `a = b ≈ c` states. Its numeric steps must agree, and the exact one counts."""
     if not signs:
-        return _answer(sides[0]) if re.search("[A-Za-z\u4e00-\u9fff]{2}", sides[0]) else _value(sides[0])
+        return (
+            _answer(sides[0])
+            if has_chinese(sides[0]) or re.search("[A-Za-z]{2}", sides[0])
+            else _value(sides[0])
+        )
     values = [_value(side) for side in sides]
     if _has_variables(values[-1]) or (len(values) == 2 and _has_variables(values[0]) and not is_labelled):
         return _relation(sides, signs)

@@ -17,7 +17,7 @@ from typing import Any
 from consensus.expressions import Tree
 from consensus.verdicts import OverLimit
 
-CPU_SECONDS = 1.0
+CPU_SECONDS = 0.7
 MEMORY_BYTES = 2**30
 MAX_WORKERS = 4
 

@@ -2,7 +2,7 @@
 
 import re
 
-from consensus.notation import rewrite
+from consensus.notation import has_chinese, rewrite
 
 _SMALL = (
     "zero one two three four five six seven eight nine ten eleven twelve thirteen fourteen fifteen "
@@ -98,8 +98,12 @@ _REWRITES = [
         (r" (?:is )?similar to ", "∼"),
     ]
 ]
-_HAS_WORDS = re.compile(r"[A-Za-z]{3}| to |\d ?x ?[\d√π]|[\u4e00-\u9fff]")
+_HAS_WORDS = re.compile(r"[A-Za-z]{3}| to |\d ?x ?[\d√π]")
 
 
 def to_signs(text: str) -> str:
-    return rewrite(text, _REWRITES) if _HAS_WORDS.search(text.replace("\\frac", "")) else text
+    return (
+        rewrite(text, _REWRITES)
+        if has_chinese(text) or _HAS_WORDS.search(text.replace("\\frac", ""))
+        else text
+    )
