@@ -206,3 +206,10 @@ def test_with_scores_first_every_page_of_a_v1_trace_has_its_evidence(bench):
 def test_a_pattern_of_sentences_matches_each_as_plain_text(texts):
     assert all(re.fullmatch(checks.one_of(texts), text) for text in texts)
     assert not re.fullmatch(checks.one_of(["a.c"]), "abc")
+
+
+def test_captions_and_references_are_not_statements():
+    assert checks.plain_sentences("Table 1: Scores of all models. The second one is best.") == [
+        "The second one is best."
+    ]
+    assert checks.plain_sentences("Harbour Board. 2021. Annual report on the harbour.\n" * 6) == []

@@ -12,8 +12,11 @@ QUESTION_SUPPORT = 0.65
 ANSWER_SUPPORT = 0.9
 # With more it is likely a table, in which words alone cannot tell the right cell from a wrong one.
 MAX_NUMBERS = 2
+MAX_REFERENCES = 5
 _NUMBER = re.compile(r"\b\d+(?:[.,]\d+)*")
-_WHOLE_SENTENCE = re.compile(r"[A-Z].{15,195}\.")
+# A colon marks a caption, a label or a title. Those and references name a topic, and state nothing.
+_WHOLE_SENTENCE = re.compile(r"[A-Z][^:=]{15,195}\.")
+_REFERENCE_YEAR = re.compile(r"\.\s(?:19|20)\d\d[a-z]?\.\s")
 
 LOOP_WORDS = 6
 # The student sees the whole document, so it cannot know which page the writer meant.
@@ -53,7 +56,9 @@ def check_answer(answer: str, question: str, source_text: str) -> None:
 
 
 def plain_sentences(text: str) -> list[str]:
-    """Those that are whole, short enough to quote, and no table."""
+    """Those that are whole, short enough to quote, and part of no table or list of references."""
+    if len(_REFERENCE_YEAR.findall(text)) > MAX_REFERENCES:
+        return []
     whole = filter(_WHOLE_SENTENCE.fullmatch, sentences(text))
     return [each for each in whole if len(_NUMBER.findall(each)) <= MAX_NUMBERS]
 
