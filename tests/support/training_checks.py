@@ -1,6 +1,7 @@
 """Examples, a reference trainer of stock transformers calls, and many cases run on one set of ranks."""
 
 import contextlib
+import ctypes
 import importlib.machinery
 import importlib.util
 import itertools
@@ -204,6 +205,10 @@ def images_encoded(config):
 def memory_growth_while_loading(config):
     """The most private memory that loading adds to this rank, and the bytes of weights it then holds."""
     import deepspeed
+
+    # glibc keeps freed blocks of under 32 MB. This returns them at once, as it does a real model's tensors.
+    mmap_threshold = -3
+    ctypes.CDLL(None).mallopt(mmap_threshold, 2**17)
 
     def private():
         memory = psutil.Process().memory_info()
