@@ -77,8 +77,10 @@ def test_published_templates_teach_the_reply_and_its_stop_token(models, name, te
 
 
 def test_vllms_template_for_mistral_small_without_its_tool_calls(models, shared_data):
-    template = (shared_data / "chat-templates" / "mistral-small-3.1.jinja").read_text()
-    assert_as_published(*chat_for(models("mistral3"), template), f"{TRACE}</s>", 30)
+    path = shared_data / "chat-templates" / "mistral-small-3.1.jinja"
+    if not path.exists():
+        pytest.skip(f"{path.name} is not under TRACEMILL_DATA")
+    assert_as_published(*chat_for(models("mistral3"), path.read_text()), f"{TRACE}</s>", 30)
 
 
 @pytest.mark.parametrize("written", ["{{ part.text | trim }}", "{{ loop.index }}{{ part.text }}"])
