@@ -126,7 +126,7 @@ async def _from_ranking(
     try:
         text = await teacher.parsed(request, read, recipe.answers.attempts)
     except vlmcall.UnusableReply:
-        if not (quotable := checks.sentences_about(question.question, evidence)):
+        if not (quotable := checks.sentences_about(question.question, evidence, checks.QUOTE_SUPPORT)):
             raise
         # Its own words strayed from the text, so it chooses among the text's.
         text = await teacher.parsed(replace(request, regex=checks.one_of(quotable)), read, attempts=1)

@@ -10,6 +10,8 @@ from pagescore import sentences, support
 # With `grounded`, the share of content words that must stand in one sentence: weak models mix sentences.
 QUESTION_SUPPORT = 0.65
 ANSWER_SUPPORT = 0.9
+# A sentence that stands in for an answer has only its words to show that it is one.
+QUOTE_SUPPORT = 0.8
 # With more it is likely a table, in which words alone cannot tell the right cell from a wrong one.
 MAX_NUMBERS = 2
 MAX_REFERENCES = 5
@@ -63,12 +65,12 @@ def plain_sentences(text: str) -> list[str]:
     return [each for each in whole if len(_NUMBER.findall(each)) <= MAX_NUMBERS]
 
 
-def sentences_about(question: str, text: str) -> list[str]:
+def sentences_about(question: str, text: str, share: float = QUESTION_SUPPORT) -> list[str]:
     wants_number = question.lower().startswith(("how many", "how much"))
     return [
         each
         for each in plain_sentences(text)
-        if (support(question, each) or 0) >= QUESTION_SUPPORT and (_NUMBER.search(each) or not wants_number)
+        if (support(question, each) or 0) >= share and (_NUMBER.search(each) or not wants_number)
     ]
 
 

@@ -38,7 +38,8 @@ def write_held_out(recipe: Recipe, layout: Layout) -> None:
         sizes[unit(answered)] += has_reference(answered)
     if len(sizes) < 2:
         raise UserError("one example cannot be both trained on and held out; add documents or questions")
-    settings, chosen, count = recipe.evaluation, set(), 0
+    settings, count = recipe.evaluation, 0
+    chosen: set[str] = set()
     wanted = min(settings.held_out_share * sum(sizes.values()), settings.max_questions)
     for name in sorted(sizes, key=lambda name: runkit.fingerprint(recipe.seed, name)):
         if sizes[name] and count < wanted and len(chosen) < len(sizes) - 1:
@@ -71,6 +72,6 @@ def write_training_examples(layout: Layout) -> None:
     kept = (
         row
         for row in examples
-        if row.get("id") not in ids and digests.get((row.get("meta") or {}).get("doc_id")) not in whole
+        if row.get("id") not in ids and digests.get((row.get("meta") or {}).get("doc_id", "")) not in whole
     )
     runkit.write_jsonl(layout.data("train"), kept)

@@ -82,7 +82,8 @@ def plan_questions(document: Document, recipe: Recipe) -> Iterator[Plan]:
     usable = [number for number in range(1, len(document.pages) + 1) if number not in document.blank]
     anchors = itertools.cycle(draw.sample(usable, len(usable)))
     choices = itertools.cycle(draw.sample(settings.page_choices, len(settings.page_choices)))
-    phase, types = draw.random(), []
+    phase = draw.random()
+    types: list[str] = []
     for index in range(settings.per_document):
         types = types or draw.sample(list(settings.types), len(settings.types))
         count = min(len(usable), draw.randint(2, settings.max_source_pages))

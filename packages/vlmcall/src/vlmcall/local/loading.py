@@ -7,7 +7,7 @@ from typing import Any
 import torch
 import transformers
 from PIL import Image as Pillow
-from PIL import ImageOps
+from PIL import ImageOps, UnidentifiedImageError
 
 from runkit import one_line
 from vlmcall.checkpoint import Checkpoint, control_tokens, defuser
@@ -96,7 +96,7 @@ def _template_messages(request: Request, defuse: Callable[[str], str], typed: bo
 def _open(image: Image) -> Pillow.Image:
     try:
         return Pillow.open(io.BytesIO(image.read()))
-    except (Pillow.UnidentifiedImageError, Pillow.DecompressionBombError) as error:
+    except (UnidentifiedImageError, Pillow.DecompressionBombError) as error:
         raise RequestRefused("unreadable image", one_line(error)) from error
 
 
