@@ -2,6 +2,7 @@
 
 import functools
 from dataclasses import dataclass, replace
+from typing import Any
 
 import runkit
 import vlmcall
@@ -101,7 +102,7 @@ class Build:
         recipe = self.recipe
         corpus = [runkit.file_digest(self.layout.data("sources")), recipe.pages]
         shared = [recipe.seed, recipe.grounded]
-        work_and_settings = {
+        work_and_settings: dict[str, tuple[Any, list[object]]] = {
             "documents": (questions.render, []),
             "questions": (questions.ask, [*shared, recipe.questions]),
             "scores": (answers.score, [recipe.page_scoring.affects_scores()]),
