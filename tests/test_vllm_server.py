@@ -111,7 +111,8 @@ def test_every_request_is_accepted_with_its_labels_and_images_in_order(origin, s
         sampling = rendered["sampling_params"]
         assert (sampling["seed"], sampling.get("top_k", 0)) == (chat.body["seed"], 0)
         assert sampling.get("temperature", 1) == chat.body["temperature"]
-        assert bool(sampling.get("structured_outputs")) == ("response_format" in chat.body)
+        is_constrained = bool({"response_format", "structured_outputs"} & chat.body.keys())
+        assert bool(sampling.get("structured_outputs")) == is_constrained
 
 
 def test_prefills_patterns_and_raw_completions_are_rendered_as_meant(origin):

@@ -46,5 +46,7 @@ def teach(chat):
             "abstained": False,
         }
         asked = chat.body["response_format"]["json_schema"]["schema"]["properties"]
+        if "enum" in asked.get("evidence", ()):
+            fields["evidence"] = asked["evidence"]["enum"][0]
         return json.dumps({name: fields[name] for name in asked})
     return Completion(f"The {role} says {mark}.", reasoning="Let me look.")
