@@ -191,3 +191,9 @@ def test_a_mistake_gives_one_line(models, data, tmp_path, change, message):
     assert result.exit_code == 1
     assert message in result.stderr
     assert len(result.stderr.splitlines()) == 1
+
+
+def test_training_in_bf16_adds_no_rounding_to_an_fp32_base(configure):
+    config = configure(precision="bf16", examples_per_step=2, learning_rate=1e-12)
+    trained = tensors(cpsft.train(config).model)
+    torch.testing.assert_close(trained, tensors(config.model), rtol=0, atol=1e-9)

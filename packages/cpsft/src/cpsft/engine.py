@@ -25,6 +25,9 @@ class Engine(Protocol):
     def step(self, learning_rate: float) -> float:
         """Clip, update and clear. Returns the gradient's norm before clipping."""
 
+    def exporting(self) -> AbstractContextManager[object]:
+        """The engine's last use: weights may be gathered inside it, and its memory is freed after."""
+
     def gathered(self, parameters: Sequence[Parameter]) -> AbstractContextManager[object]: ...
 
     def save(self, folder: Path) -> None: ...
@@ -78,6 +81,9 @@ class Replicated:
         self._optimizer.zero_grad()
         self._publish()
         return float(norm)
+
+    def exporting(self) -> AbstractContextManager[object]:
+        return nullcontext()
 
     def gathered(self, parameters: Sequence[Parameter]) -> AbstractContextManager[object]:
         return nullcontext()

@@ -70,6 +70,9 @@ def export(
             if folder is None:
                 return original
             value = original.float() + _adapter_delta(layer).cpu() if layer else parameter
+            if not layer and parameter.dtype == torch.bfloat16 != original.dtype:
+                # Training began from the base rounded to bf16, and that rounding is no part of the update.
+                value = original.float() + (parameter.cpu().float() - original.bfloat16().float())
             if not value.isfinite().all():
                 raise UserError(f"the trained {name} is not finite; lower the learning rate")
             return value.detach().to("cpu", original.dtype, copy=True).contiguous()

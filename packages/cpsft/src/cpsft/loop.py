@@ -142,7 +142,7 @@ class StageRun:
                 monitor.held_out(done, loss)
 
     def write_model(self, folder: Path, record: Record) -> None:
-        with ExitStack() as stack:
+        with self.engine.exporting(), ExitStack() as stack:
             partial = None
             if self._world.rank == 0:
                 remove_partials(folder)

@@ -1,5 +1,6 @@
 """What a run keeps on disk: its checkpoints, and a record in each checkpoint and finished model."""
 
+import os
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Self
@@ -76,6 +77,10 @@ class Checkpoints:
         def commit() -> None:
             older = list(self._folder.glob("step-*"))
             record.write(partial)
+            # The older checkpoint goes next, so this one must outlast a power cut.
+            for path in filter(Path.is_file, partial.rglob("*")):
+                with path.open("rb") as file:
+                    os.fsync(file.fileno())
             partial.rename(self._folder / f"step-{len(record.losses):09}")
             for folder in older:
                 remove(folder)

@@ -2,8 +2,8 @@
 
 import math
 import os
-from collections.abc import Callable, Sequence
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
@@ -80,6 +80,13 @@ class Sharded:
         self._engine.step()
         norm = float(self._engine.get_global_grad_norm()) if self._engine.was_step_applied() else math.nan
         return norm if norm >= 0 else math.nan  # DeepSpeed's sign for a norm that is not finite
+
+    @contextmanager
+    def exporting(self) -> Iterator[None]:
+        # A last held-out pass leaves prefetched weights in flight, and those cannot be gathered.
+        self._engine.empty_partition_cache()
+        yield
+        self._engine.destroy()  # a global of DeepSpeed's would keep the model and optimizer alive
 
     def gathered(self, parameters: Sequence[Parameter]) -> AbstractContextManager[object]:
         return deepspeed.zero.GatheredParameters(parameters) if self._stage == 3 else nullcontext()
