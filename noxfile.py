@@ -9,6 +9,8 @@ import nox
 nox.options.default_venv_backend = "none"
 
 MEMBERS = {path.parent.name: path.parent for path in sorted(Path().glob("[ap]*/*/pyproject.toml"))}
+APPS = [name for name, folder in MEMBERS.items() if folder.parent.name == "apps"]
+PACKAGES = [name for name in MEMBERS if name not in APPS]
 
 
 @nox.session
@@ -35,6 +37,52 @@ def tests(session: nox.Session, member: str) -> None:
 def integration(session: nox.Session) -> None:
     """Run the tests that cross packages."""
     session.run("pytest", "-q", "tests", *session.posargs)
+
+
+def check_install(session: nox.Session, test: str) -> None:
+    """The test installs outside the checkout, on the Python that `--force-python` gives the session."""
+    pytest = [sys.executable, "-m", "pytest", "-q", "-s", "-m", "slow", f"tests/test_installs.py::{test}"]
+    session.run(*pytest, *session.posargs, external=True)
+
+
+@nox.session(default=False, venv_backend="uv")
+@nox.parametrize("package", PACKAGES, ids=PACKAGES)
+def wheel(session: nox.Session, package: str) -> None:
+    """Install a package's wheel with only what it declares, and run its README's example."""
+    check_install(session, f"test_wheel[{package}]")
+
+
+@nox.session(default=False, venv_backend="uv")
+@nox.parametrize("package", PACKAGES, ids=PACKAGES)
+def lowest(session: nox.Session, package: str) -> None:
+    """Run a package's tests on the lowest versions that it declares."""
+    check_install(session, f"test_lowest[{package}]")
+
+
+@nox.session(default=False, venv_backend="uv")
+def install_lines(session: nox.Session) -> None:
+    """Follow each README's uv and pip lines, in a new project beside a clone."""
+    check_install(session, "test_install_lines")
+
+
+@nox.session(default=False, venv_backend="uv")
+@nox.parametrize("app", APPS, ids=APPS)
+def app_from_wheels(session: nox.Session, app: str) -> None:
+    """Install an app from built wheels, and run all its stages with SmolVLM-256M."""
+    check_install(session, f"test_app_from_wheels[{app}]")
+
+
+@nox.session(default=False, venv_backend="uv")
+@nox.parametrize("app", APPS, ids=APPS)
+def app_from_git(session: nox.Session, app: str) -> None:
+    """Install an app from this repository's git URL, and run all its stages with SmolVLM-256M."""
+    check_install(session, f"test_app_from_git[{app}]")
+
+
+@nox.session(default=False)
+def docs(session: nox.Session) -> None:
+    """Run the documented commands that need a model, with SmolVLM-256M or a tiny stand-in for a large one."""
+    session.run("pytest", "-q", "-m", "slow", "tests/test_docs.py", *session.posargs)
 
 
 @nox.session(default=False)

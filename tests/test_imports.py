@@ -4,15 +4,12 @@ import ast
 import re
 import subprocess
 import sys
-import tomllib
 from importlib.metadata import packages_distributions
-from pathlib import Path
 
 import pytest
 
-MEMBERS = {
-    path.parent.name: path.parent for path in sorted(Path(__file__).parents[1].glob("[ap]*/*/pyproject.toml"))
-}
+from manual import MEMBERS, commands, project
+
 MAY_IMPORT = {
     "runkit": set(),
     "vlmcall": set(),
@@ -23,7 +20,15 @@ MAY_IMPORT = {
     "cpsft": {"tracefmt"},
     "lcbench": {"vlmcall", "tracefmt", "pagescore", "consensus"},
 }
-HEAVY = {"aiohttp", "datasets", "numpy", "pydantic", "pymupdf", "sympy", "torch", "transformers"}
+LIGHT = {"click", "lazy_loader"}
+ALL_HELP = """
+import pkgutil, sys
+before = set(sys.modules)
+main = pkgutil.resolve_name(sys.argv[1])
+for words in [[], *([name] for name in main.commands)]:
+    main([*words, "--help"], standalone_mode=False)
+print(*sys.modules.keys() - before)
+"""
 
 
 def imports_of(member):
@@ -35,10 +40,6 @@ def imports_of(member):
             elif isinstance(node, ast.ImportFrom) and not node.level:
                 names.add(node.module)
     return {name.partition(".")[0] for name in names} - {member} - sys.stdlib_module_names
-
-
-def project(member):
-    return tomllib.loads((MEMBERS[member] / "pyproject.toml").read_text())["project"]
 
 
 def canonical(requirement):
@@ -61,10 +62,12 @@ def test_a_member_declares_all_that_it_imports(member):
     ] == []
 
 
-@pytest.mark.parametrize("member", [member for member in MEMBERS if "scripts" in project(member)])
-def test_help_loads_no_heavy_library(member):
-    script = f"from {member}.cli import main; main(['--help'], standalone_mode=False); "
-    script += "import sys; print(*sys.modules)"
-    done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True)
-    assert "Usage:" in done.stdout
-    assert not HEAVY & set(done.stdout.splitlines()[-1].split())
+@pytest.mark.parametrize("member", commands())
+def test_no_help_loads_a_heavy_library(member):
+    target = project(member)["scripts"][member]
+    done = subprocess.run(
+        [sys.executable, "-c", ALL_HELP, target], capture_output=True, text=True, check=True
+    )
+    assert done.stdout.count("Usage:") == 1 + len(commands()[member].commands)
+    loaded = {name.partition(".")[0] for name in done.stdout.splitlines()[-1].split()}
+    assert loaded - sys.stdlib_module_names - MEMBERS.keys() <= LIGHT
