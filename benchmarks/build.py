@@ -131,8 +131,8 @@ async def client(url, folder):
         requests = (
             vlmcall.Request((vlmcall.user(page, f"Question {n}"),)) for page in pages for n in range(8)
         )
-        await vlmcall.gather(map(client.reply, requests))
-        return {"client_requests_per_second": models.usage["model"].calls / (time.perf_counter() - start)}
+        replies = await vlmcall.gather(map(client.reply, requests))
+        return {"client_requests_per_second": len(replies) / (time.perf_counter() - start)}
 
 
 def scale(url, folder):

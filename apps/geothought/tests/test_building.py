@@ -1,12 +1,16 @@
 import json
 import shutil
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
+from click.testing import CliRunner
 
 import tracefmt
-from fake_server import Completion, Failure
-from geometry_teacher import Teacher
+from fake_server import Completion, Failure, FakeServer
+from geometry_teacher import Teacher, write_problems
+from geothought import prompts, student
+from geothought.cli import main
 from geothought.examples import question_type
 
 ALONE = "[questions]\nper_problem = 0"
@@ -157,3 +161,30 @@ def test_question_types_follow_what_is_asked():
     assert question_type("In triangle ABC, angle A = 30°, then the length of BC is ()") == "length"
     assert question_type("The area of triangle ABC is 6. Find ∠B.") == "angle"
     assert question_type("Find the ratio of the areas.") == "similarity"
+
+
+def test_a_system_prompt_that_changes_redoes_the_examples(geothought, problems, monkeypatch):
+    geothought("build", problems, "--recipe", "no-cot")
+    monkeypatch.setattr(prompts, "SOLVE_DIRECTLY", "Just answer.")
+    rows = geothought("build").rows("examples")
+    assert {row["messages"][0]["content"][0]["text"] for row in rows} == {"Just answer."}
+
+
+def test_training_needs_no_server_and_takes_the_users_file(problems, tmp_path, monkeypatch):
+    def command(*arguments):
+        return CliRunner().invoke(main, [*map(str, arguments), "--out", str(tmp_path / "run")])
+
+    def train(config):
+        trained.append(config.data.read_text().splitlines())
+        (config.out / "model").mkdir(parents=True, exist_ok=True)
+
+    trained = []
+    monkeypatch.setattr(student, "check", lambda _: None)
+    monkeypatch.setattr(student, "cpsft", SimpleNamespace(train=train, TrainConfig=SimpleNamespace))
+    with FakeServer(Teacher()) as server:
+        assert command("build", problems, "--base-url", server.url).exit_code == 0
+    assert command("train", "--student", problems.parent).exit_code == 0
+    (tmp_path / "run/data/train.jsonl").write_text(trained[0][0])
+    assert command("train").exit_code == 0
+    assert trained[1] == trained[0][:1] != trained[0]
+    assert "no server answers" in command("train", write_problems(tmp_path / "more", 5)).stderr

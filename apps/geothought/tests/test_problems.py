@@ -106,3 +106,13 @@ def test_shipped_recipes_keep_the_papers_settings(recipe, tmp_path):
     if recipe.startswith("paper"):
         assert (train["learning_rate"], train["epochs"], train["examples_per_step"]) == (1e-5, 3, 256)
         assert chosen.evaluation.max_tokens == 2048
+
+
+def test_only_the_training_split_of_a_folder_is_read(geothought, problems):
+    import pyarrow.parquet
+
+    rows = read(problems)
+    for name, row in zip(["contest", "latest", "val-0", "Test-0"], rows, strict=True):
+        pyarrow.parquet.write_table(pyarrow.Table.from_pylist([row]), problems.with_name(f"{name}.parquet"))
+    kept = geothought("problems", problems.parent).rows("problems")
+    assert [row["question"] for row in kept] == [row["question"] for row in rows[:2]]

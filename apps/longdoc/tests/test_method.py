@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 import tracefmt
 import vlmcall
 from longdoc import checks
-from longdoc.questions import falls_to
+from longdoc.plans import falls_to
 from teachers import role_of, teach
 
 

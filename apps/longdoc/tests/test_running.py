@@ -6,15 +6,17 @@ import shutil
 
 import pytest
 
+import tracefmt.prompts
 from fake_server import Failure, FakeServer
-from longdoc import holdout, student
+from longdoc import holdout, prompts, student
 from longdoc.arguments import RECIPES, Arguments, choose_recipe
 from longdoc.corpus import Corpus
 from longdoc.layout import Layout
 from longdoc.recipe import Recipe
 from made_pdfs import BLACK_SQUARE, page, pdf
 from pagescore import Source
-from runkit import UserError
+from pagescore.pool import Worker, WorkerLost
+from runkit import UserError, write_jsonl
 from teachers import role_of, teach, write_pdf
 
 
@@ -276,3 +278,55 @@ def test_mistakes_in_edited_files_are_named(bench):
         holdout.write_training_examples(layout)
     layout.data("sources").write_text('{"doc_id": "c.pdf", "path": "c.pdf"}')
     assert "line 1 has no 'digest'" in bench.build(exit_code=1).stderr
+
+
+def test_a_built_in_prompt_that_changes_redoes_its_stage(bench, monkeypatch):
+    recipe = "[questions]\nunanswerable_share = 0.5\n[scoring]\nsource_floor = 10\n"
+    bench.build(recipe=recipe)
+    monkeypatch.setattr(tracefmt.prompts, "INSTRUCTION", "Read it.")
+    bench.build(recipe=recipe)
+    assert {row["messages"][0]["content"][0]["text"][:8] for row in bench.rows("examples")} == {"Read it."}
+    monkeypatch.setattr(prompts, "NOT_ANSWERABLE", "No idea.")
+    bench.build(recipe=recipe)
+    assert {row["teacher_answer"] for row in bench.rows("answers") if row["branch"] == "none"} == {"No idea."}
+    monkeypatch.setattr(prompts, "UNANSWERABLE", "Ask what is not there.")
+    bench.build(recipe=recipe, command="questions")
+    assert [role_of(chat) for chat in bench.server.requests].count("writer") == 8
+
+
+def test_a_page_is_tried_three_times_before_its_document_is_dropped(bench, monkeypatch):
+    (bench.pdfs / "a.pdf").unlink()
+    write_pdf(bench.pdfs / "b.pdf", pages=1)
+    losses = []
+
+    async def receive(worker, receive=Worker.receive):
+        answer = await receive(worker)
+        if "bytes" in answer and losses:
+            raise WorkerLost(losses.pop())
+        return answer
+
+    monkeypatch.setattr(Worker, "receive", receive)
+    losses += ["took over 60 s"] * 5
+    assert "b.pdf: a page failed: page 1 took over" in bench.build(command="render", exit_code=1).stderr
+    assert len(losses) == 2
+    bench.build(command="render")
+    assert (len(bench.rows("documents")), losses) == (1, [])
+
+
+def test_pages_that_a_users_file_lacks_or_invents_drop_their_question(bench):
+    bench.build()
+    layout = Layout(bench.out, bench.out)
+    first, *rest = bench.rows("scores")
+    write_jsonl(layout.data("scores"), [first | {"pages": [], "type": "unanswerable"}, *rest])
+    bench.build()
+    assert [row["reason"] for row in bench.rows("dropped/answers")] == ["no scored page"]
+    first, *rest = bench.rows("answers")
+    write_jsonl(layout.data("answers"), [first | {"ranked": [first["ranked"][0] | {"page": 9}]}, *rest])
+    bench.build()
+    assert [row["reason"] for row in bench.rows("dropped/examples")] == ["no such page"]
+
+
+def test_an_answer_cannot_steer_the_terminal(bench):
+    bench.server.respond = lambda chat: "Five.\x1b]0;title\x07"
+    printed = bench.command("ask", bench.pdfs / "b.pdf", "Why?", "--base-url", bench.server.url).stdout
+    assert printed == "Five.\\x1b]0;title\\x07\n"

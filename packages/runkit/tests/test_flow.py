@@ -44,9 +44,9 @@ async def test_steps_overlap_and_rows_keep_their_order(tmp_path):
     assert "add" in job.calls[:5]
 
 
-async def test_without_overlap_one_step_ends_before_the_next_starts(tmp_path):
+async def test_with_two_models_here_one_step_ends_before_the_next_starts(tmp_path):
     job = Job(tmp_path)
-    await job.run(overlap=False, concurrency=1)
+    await job.run(local_models=2, concurrency=1)
     assert job.calls == ["double"] * 3 + ["add"] * 3
 
 
@@ -109,3 +109,29 @@ async def test_a_source_that_is_edited_while_it_streams_is_read_again(tmp_path):
     job.double = double_and_edit
     assert await job.run() == [1]
     assert await job.run() == [9]
+
+
+async def test_drops_are_not_counted_against_a_file_that_the_user_replaced(tmp_path):
+    job = Job(tmp_path)
+    job.errors = {4: Dropped("odd one out")}
+    await job.run()
+    write_jsonl(job.added, [{"doc": 0, "n": 77}])
+    await job.run()
+    assert tally(job.added) == Tally(1, {})
+    assert "odd one out" in (tmp_path / "dropped/added.replaced.jsonl").read_text()
+
+
+async def test_the_drops_of_a_failed_try_are_not_counted_against_the_earlier_output(tmp_path):
+    job = Job(tmp_path)
+    await job.run()
+    job.offset, job.errors = 2, {n: Dropped("odd one out") for n in (0, 2, 4, 6)}
+    with pytest.raises(UserError, match="dropped 4 of 6"):
+        await job.run()
+    job.offset, job.errors = 1, {}
+    await job.run()
+    assert tally(job.added) == Tally(6, {})
+
+
+async def test_ray_is_refused_for_a_model_in_this_process(tmp_path):
+    with pytest.raises(UserError, match="--ray needs every model on a server"):
+        await Job(tmp_path).run(ray_address="unused", local_models=1)

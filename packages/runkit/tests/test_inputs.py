@@ -1,5 +1,6 @@
 import csv
 import errno
+import os
 
 import click
 import pytest
@@ -7,7 +8,7 @@ from click.testing import CliRunner
 from hypothesis import given
 from hypothesis import strategies as st
 
-from runkit import Commands, Settings, UserError, load_recipe, locate_model, read_rows
+from runkit import Commands, Settings, UserError, load_recipe, locate_model, read_rows, write_jsonl
 
 
 class Scoring(Settings):
@@ -105,3 +106,9 @@ def test_commands_fail_in_one_line(error, line):
 
     result = CliRunner().invoke(Commands(commands=[click.Command("go", callback=fail)]), ["go"])
     assert (result.exit_code, result.stderr) == (1, line)
+
+
+def test_a_path_that_is_not_utf_8_comes_back_as_it_was(tmp_path):
+    row = {"path": os.fsdecode(b"r\xe9sum\xe9.pdf")}
+    write_jsonl(tmp_path / "rows.jsonl", [row])
+    assert list(read_rows(tmp_path / "rows.jsonl", [])) == [(1, row)]

@@ -1,7 +1,6 @@
 """From a command's arguments to a recipe. A run remembers them, so later commands need only --out."""
 
 from collections.abc import Sequence
-from importlib import resources
 from pathlib import Path
 from typing import Any
 
@@ -10,7 +9,7 @@ import vlmcall
 from geothought.overlap import BENCHMARKS
 from geothought.recipe import Recipe
 
-RECIPES = Path(str(resources.files("geothought") / "recipes"))
+RECIPES = Path(__file__).with_name("recipes")
 
 
 class Arguments(runkit.Arguments):

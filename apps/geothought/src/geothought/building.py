@@ -2,11 +2,12 @@
 
 import contextlib
 import functools
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
 import runkit
 import vlmcall
-from geothought import examples, problems, questions, traces
+from geothought import examples, problems, questions, statistics, traces
 from geothought.layout import Layout
 from geothought.overlap import TestSets
 from geothought.recipe import Recipe, Role
@@ -23,17 +24,33 @@ def streamed(recipe: Recipe, stages: Sequence[str]) -> list[str]:
     return [stage for stage in STAGES[: 4 if recipe.generates else 2] if stage in stages]
 
 
-async def connect(shop: Workshop, stages: Sequence[str]) -> dict[str, vlmcall.Client]:
-    return {
-        stage: await shop.client(_ROLES[stage]) for stage in streamed(shop.recipe, stages) if stage in _ROLES
-    }
+def _specs(recipe: Recipe, stages: Sequence[str]) -> dict[str, vlmcall.ModelSpec]:
+    return {stage: recipe.spec(_ROLES[stage]) for stage in streamed(recipe, stages) if stage in _ROLES}
+
+
+async def connect(run: runkit.Run, shop: Workshop, stages: Sequence[str]) -> None:
+    """Look the models up, and note whose weights they are."""
+    for stage, spec in _specs(shop.recipe, stages).items():
+        run.remember({runkit.fingerprint(spec): (await shop.client(_ROLES[stage])).identity})
+
+
+def is_finished(run: runkit.Run, shop: Workshop, stages: Sequence[str]) -> bool:
+    """Whether every stage is current for the models as they were last seen. It needs no server."""
+    keys = set(map(runkit.fingerprint, _specs(shop.recipe, stages).values()))
+    return keys <= run.remembered().keys() and not any(
+        flow.has_work(run) for flow in _flows(run, shop, stages)
+    )
 
 
 async def stream(run: runkit.Run, shop: Workshop, stages: Sequence[str], ray_address: str | None) -> None:
-    recipe, layout, clients = shop.recipe, shop.layout, await connect(shop, stages)
-    in_process = {client.identity for client in clients.values() if client.in_process}
-    if ray_address and in_process:
-        raise runkit.UserError("--ray needs every model on a server; give --base-url")
+    with contextlib.closing(vlmcall.ReplyStore(shop.layout.replies)) as store:
+        for flow in _flows(run, shop, stages):
+            await replace(flow, shared=store, ray_address=ray_address).run(run)
+
+
+def _flows(run: runkit.Run, shop: Workshop, stages: Sequence[str]) -> Iterator[runkit.Flow[Workshop]]:
+    recipe, layout, specs = shop.recipe, shop.layout, _specs(shop.recipe, stages)
+    local_models = len({runkit.fingerprint(spec) for spec in specs.values() if not spec.urls})
     work_and_settings = {
         "problems": (problems.keep_usable, []),
         "traces": (traces.trace, [recipe.seed, recipe.traces]),
@@ -43,26 +60,22 @@ async def stream(run: runkit.Run, shop: Workshop, stages: Sequence[str], ray_add
 
     def step(stage: str) -> runkit.Step[Workshop]:
         work, settings = work_and_settings[stage]
-        weights = clients[stage].identity if stage in clients else None
+        weights = run.remembered()[runkit.fingerprint(specs[stage])] if stage in specs else None
         return runkit.Step(stage, layout.data(stage), work, [settings, weights], recipe.max_drop_share)
 
-    # One model here stays loaded through both chains; two take turns.
-    stays_loaded = len(in_process) == 1
-    with contextlib.closing(vlmcall.ReplyStore(layout.replies)) as store:
-        for source, chain in _CHAINS.items():
-            await runkit.Flow(
-                layout.data(source),
-                [step(stage) for stage in chain if stage in streamed(recipe, stages)],
-                "image",
-                (lambda _: contextlib.nullcontext(shop))
-                if stays_loaded
-                else functools.partial(open_workshop, recipe, layout),
-                shared=store,
-                concurrency=recipe.diagrams_at_once,
-                overlap=len(in_process) < 2,
-                ray_address=ray_address,
-                unit_name="diagram",
-            ).run(run)
+    for source, chain in _CHAINS.items():
+        yield runkit.Flow(
+            layout.data(source),
+            [step(stage) for stage in chain if stage in streamed(recipe, stages)],
+            "image",
+            # One model here stays loaded through both chains; two take turns.
+            (lambda _: contextlib.nullcontext(shop))
+            if local_models == 1
+            else functools.partial(open_workshop, recipe, layout),
+            concurrency=recipe.diagrams_at_once,
+            local_models=local_models,
+            unit_name="diagram",
+        )
 
 
 def assemble(run: runkit.Run, recipe: Recipe, layout: Layout, tests: TestSets) -> runkit.Row:
@@ -72,18 +85,9 @@ def assemble(run: runkit.Run, recipe: Recipe, layout: Layout, tests: TestSets) -
         lambda: examples.write_examples(recipe, layout, tests),
         output=layout.data("examples"),
         inputs=[layout.data("traces"), *([layout.data("votes")] if recipe.generates else [])],
-        settings=[recipe.examples, tests.identity],
+        settings=[recipe.examples, recipe.examples.system, tests.identity],
     )
-    statistics = examples.statistics(recipe, layout)
-    runkit.write_json(layout.statistics, statistics)
-    if voting := statistics["voting"]:
-        if identical := voting["ballots"].get("identical"):
-            cause = (
-                "traces.pattern leaves few ways to write one"
-                if recipe.traces.pattern
-                else "if that is many, the teacher ignores sampling or voting.temperature is too low"
-            )
-            runkit.note(f"{identical} samples repeated another word for word and cast no vote; {cause}.")
-        if not voting["accepted"] and recipe.examples.generated == "filtered":
-            runkit.note("The vote kept no question, so the examples are the rejection-sampled set alone.")
-    return statistics
+    figures = statistics.count(recipe, layout)
+    runkit.write_json(layout.statistics, figures)
+    statistics.warn_of_weak_vote(figures, recipe)
+    return figures

@@ -1,6 +1,5 @@
 """The `geothought` command."""
 
-from collections.abc import Callable
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
@@ -20,11 +19,6 @@ STAGE_COMMANDS = {
     "train": ("train", "Stop after the trained model."),
     "evaluate": ("evaluate", "The same as run."),
 }
-STAGE_HELP = """
-
-PROBLEMS is a JSONL, CSV or Parquet file, or a hub data set, of image, question and answer; with none, a few
-are drawn. Run the same command again to resume. RUN remembers the arguments that it was last given.
-"""
 RECIPE_HELP = (
     "A TOML file, or paper-qwen2.5-vl, paper-internvl3, no-cot, unfiltered, given-only, grpo or sft-grpo."
 )
@@ -36,56 +30,35 @@ def main() -> None:
     """Teach a vision-language model to reason about geometry."""
 
 
-def run_options(command: Callable[..., None]) -> Callable[..., None]:
-    options = [
-        click.argument("problems", required=False),
-        click.option("--out", required=True, type=click.Path(), metavar="RUN", help="The run's folder."),
-        click.option("--recipe", help=RECIPE_HELP),
-        runkit.model_options,
-        click.option("--student", help="The model to train: a hub name or folder."),
-        click.option(
-            "--test",
-            "tests",
-            multiple=True,
-            help="geoqa, geometry3k or a file in their layout. Can be repeated. Default: held-out problems.",
-        ),
-        click.option("--ray", metavar="ADDRESS", help="Spread the problems over this Ray cluster."),
-        runkit.json_option,
-    ]
-    for option in reversed(options):
-        command = option(command)
-    return command
+run_options = runkit.run_options(
+    RECIPE_HELP,
+    click.argument("problems", required=False),
+    click.option(
+        "--test",
+        "tests",
+        multiple=True,
+        help="geoqa, geometry3k or a file in their layout. Can be repeated. Default: held-out problems.",
+    ),
+)
 
 
-def _report(summary: Any, as_json: bool) -> None:
-    if as_json:
-        runkit.print_json(summary.to_json())
+@runkit.stage_commands(main, STAGE_COMMANDS)
+@run_options
+def run_until(stage: str, as_json: bool, dry_run: bool = False, **arguments: Any) -> None:
+    """PROBLEMS is a JSONL, CSV or Parquet file, or a hub data set, of image, question and answer.
+
+    With none, a few are drawn. Run the same command again to resume. RUN remembers the arguments that it was
+    last given.
+    """
+    from geothought.pipeline import Pipeline
+
+    pipeline = Pipeline(**arguments)
+    if dry_run:
+        from geothought.estimate import print_estimate
+
+        print_estimate(pipeline, as_json)
     else:
-        summary.print()
-
-
-def _add_stage_command(name: str, until: str, purpose: str) -> None:
-    def command(as_json: bool, dry_run: bool = False, **arguments: Any) -> None:
-        import vlmcall
-        from geothought.estimate import ASSUMPTIONS, estimate
-        from geothought.pipeline import Pipeline
-
-        pipeline = Pipeline(**arguments)
-        if not dry_run:
-            _report(pipeline.run(until), as_json)
-        elif as_json:
-            runkit.print_json({role: asdict(each) for role, each in estimate(pipeline).items()})
-        else:
-            vlmcall.print_spending("Estimate", estimate(pipeline))
-            click.echo(ASSUMPTIONS)
-
-    if name in ("run", "build"):
-        click.option("--dry-run", is_flag=True, help="Only estimate the build's calls and tokens.")(command)
-    main.command(name, help=purpose + STAGE_HELP, short_help=purpose)(run_options(command))
-
-
-for _name, (_until, _purpose) in STAGE_COMMANDS.items():
-    _add_stage_command(_name, _until, _purpose)
+        pipeline.run(stage).print(as_json)
 
 
 @main.command()
@@ -101,7 +74,7 @@ def ablate(as_json: bool, cells: tuple[str, ...], **arguments: Any) -> None:
     from geothought import ablation
     from geothought.pipeline import Pipeline
 
-    _report(ablation.ablate(Pipeline(**arguments), cells), as_json)
+    ablation.ablate(Pipeline(**arguments), cells).print(as_json)
 
 
 @main.command()

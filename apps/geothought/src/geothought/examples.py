@@ -1,4 +1,4 @@
-"""The combined training set, and its statistics."""
+"""The combined training set."""
 
 import os
 import re
@@ -33,7 +33,7 @@ def question_type(question: str) -> str:
     return "other"
 
 
-def _candidates(recipe: Recipe, layout: Layout) -> Iterator[tuple[str, Solved]]:
+def candidates(recipe: Recipe, layout: Layout) -> Iterator[tuple[str, Solved]]:
     yield from (("given", row) for row in read(Traced, layout.data("traces")) if row.accepted)
     if recipe.generates:
         takes_all = recipe.examples.generated == "unfiltered"
@@ -46,7 +46,7 @@ def write_examples(recipe: Recipe, layout: Layout, tests: TestSets) -> None:
 
     def examples() -> Iterator[tracefmt.Example]:
         seen = set()
-        for origin, row in _candidates(recipe, layout):
+        for origin, row in candidates(recipe, layout):
             key, image = runkit.fingerprint(row.image, wording(row.question)), layout.image(row.image)
             if key not in seen and not tests.holding(row.question, row.answer, image):
                 seen.add(key)
@@ -73,43 +73,3 @@ def _nothing_kept(layout: Layout) -> str:
     return (
         f"nothing to train on: no trace passed ({counts}; see {layout.data('traces')}), nor any vote; {fix}"
     )
-
-
-def statistics(recipe: Recipe, layout: Layout) -> runkit.Row:
-    counts: dict[str, Counter[str]] = {"origin": Counter(), "type": Counter()}
-    words: Counter[str] = Counter()
-    for example in tracefmt.read_examples(layout.data("examples")):
-        reply = tracefmt.parse_reply(example.messages[-1].text)
-        words.update(thinking=len(reply.thinking.split()), answer=len(reply.answer.split()))
-        for name, counter in counts.items():
-            counter[example.meta.get(name, "other")] += 1
-    if not (total := counts["origin"].total()):
-        raise runkit.UserError(f"{layout.data('examples')} is empty; delete it to have it made again")
-    generated = sum(origin == "generated" for origin, _ in _candidates(recipe, layout))
-    return {
-        "format_version": 1,
-        "examples": total,
-        "origins": dict(counts["origin"]),
-        "types": dict(counts["type"].most_common()),
-        "mean_words": {part: round(count / total, 1) for part, count in words.items()},
-        "verdicts": dict(Counter(row.verdict for row in read(Traced, layout.data("traces"))).most_common()),
-        "generated_but_repeated_or_in_a_test_set": generated - counts["origin"]["generated"],
-        "voting": _voting(layout) if recipe.generates else None,
-    }
-
-
-def _voting(layout: Layout) -> runkit.Row:
-    totals: Counter[str] = Counter(
-        dict.fromkeys(["questions", "accepted", "stopped_early", "calls_saved"], 0)
-    )
-    ballots: Counter[str | None] = Counter()
-    agreement: Counter[int] = Counter()
-    for row in read(Voted, layout.data("votes")):
-        saved = row.samples - len(row.ballots)
-        totals.update(
-            questions=1, accepted=int(row.accepted), stopped_early=int(saved > 0), calls_saved=saved
-        )
-        ballots.update(ballot["status"] for ballot in row.ballots)
-        agreement.update([] if saved else [row.agreement])
-    levels = {str(level): agreement[level] for level in sorted(agreement, reverse=True)}
-    return {**totals, "ballots": dict(ballots), "agreement": levels}

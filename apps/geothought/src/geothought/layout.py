@@ -22,9 +22,5 @@ class Layout:
         return self.folder / "data" / "statistics.json"
 
     @property
-    def arguments(self) -> Path:
-        return self.home / "arguments.json"
-
-    @property
     def replies(self) -> Path:
         return self.home / "replies.sqlite"

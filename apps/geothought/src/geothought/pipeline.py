@@ -8,14 +8,15 @@ from typing import Any
 
 import runkit
 import vlmcall
-from geothought import building, student
+from geothought import building, holdout, student
 from geothought.arguments import RECIPES, Arguments, choose_recipe, locate_test
 from geothought.layout import Layout
 from geothought.overlap import TestSets
-from geothought.problems import is_hub_name, write_sources
+from geothought.problems import write_sources
 from geothought.recipe import Recipe
 from geothought.sample import write_sample
 from geothought.summary import Summary
+from geothought.tables import is_hub_name
 from geothought.workshop import Workshop
 
 STAGES = (*building.STAGES, "train", "evaluate")
@@ -46,7 +47,7 @@ class Pipeline:
             "recipe": recipe and str(runkit.find_recipe(str(recipe), RECIPES)),
         }
         given |= {"model": model, "base_url": base_url, "student": student}
-        self.arguments = runkit.validate(Arguments, given, "the arguments").over(self.layout.arguments)
+        self.arguments = runkit.validate(Arguments, given, "the arguments").over(folder)
         self.recipe = self.recipe_with()
 
     def recipe_with(self, *changes: dict[str, Any]) -> Recipe:
@@ -83,13 +84,24 @@ class Pipeline:
             source = self.arguments.problems or str(layout.home / "sample" / "train.jsonl")
             write_sources(source, layout, recipe.max_side, tests)
             shop = Workshop(recipe, layout, models)
-            await building.connect(shop, stages)
+            outage = None
+            try:
+                await building.connect(run, shop, stages)
+            except vlmcall.ModelError as error:
+                # Training may need the GPUs that the teacher's server had.
+                if "train" not in stages or not run.remembered():
+                    raise
+                outage = error
             if "train" in stages:
                 student.check(recipe)
-            runkit.write_json(layout.arguments, self.arguments.model_dump(mode="json"))
             await building.stream(run, shop, ["problems"], None)
+            if outage:
+                if not building.is_finished(run, shop, stages):
+                    raise outage
+                runkit.note("The teacher cannot be reached; going on, as its work is finished.")
+            self.arguments.save(layout.folder)
             if "train" in stages and not tests.sets:
-                student.hold_out(run, recipe, layout)
+                holdout.hold_out(run, recipe, layout)
             await building.stream(run, shop, stages, self.ray)
         return tests
 

@@ -5,6 +5,7 @@ from pathlib import Path
 
 import lcbench
 import runkit
+import tracefmt
 import vlmcall
 from geothought.layout import Layout
 
@@ -33,9 +34,12 @@ class Summary:
             ],
         }
 
-    def print(self) -> None:
+    def print(self, as_json: bool = False) -> None:
+        if as_json:
+            runkit.print_json(self.to_json())
+            return
         for drop in self.stages["problems"].first_drops:
-            runkit.note(f"Dropped {drop}")
+            runkit.note(tracefmt.printable(f"Dropped {drop}"))
         runkit.print_tallies(self.stages)
         if self.statistics:
             runkit.print_table("The training set", ["", "count"], _statistics_rows(self.statistics))

@@ -1,4 +1,4 @@
-"""The middle stages: every page scored against every question, then an answer from the best pages."""
+"""A teacher's answer to each question, from its best pages or from their evidence."""
 
 import itertools
 from dataclasses import replace
@@ -8,7 +8,7 @@ import runkit
 import tracefmt
 import vlmcall
 from longdoc import checks, prompts
-from longdoc.questions import falls_to
+from longdoc.plans import falls_to
 from longdoc.recipe import Recipe, Role
 from longdoc.rows import Question, Scored, checked
 from longdoc.workshop import Workshop
@@ -16,36 +16,8 @@ from pagescore import Document
 from runkit import Dropped, Failure, Row
 from tracefmt import Evidence
 
-FEW_DOCUMENTS = 4
 
-
-async def score(workshop: Workshop, rows: list[Row]) -> list[Row | Failure]:
-    questions = checked(Question, rows, "questions.jsonl")
-    document = await workshop.document(questions[0].doc_id)
-    extractor = await workshop.client("extractor")
-    # Where documents are few or slow, their own count says too little of the time left.
-    shown = extractor.in_process or len(workshop.sources) <= FEW_DOCUMENTS
-    with runkit.progress(
-        f"scoring {document.doc_id}", len(questions) * len(document.pages), "pair", shown
-    ) as bar:
-        scores = await pagescore.score_pages(
-            extractor,
-            [vlmcall.Image(page) for page in document.pages],
-            [pagescore.Question(question.question, tuple(question.source_pages)) for question in questions],
-            workshop.recipe.page_scoring,
-            texts=document.texts,
-            savings=workshop.savings,
-            on_pair=bar.update,
-        )
-    return [
-        question.row(pages=[page.model_dump() for page in pages])
-        if isinstance(pages, list)
-        else Failure(question.id, pages)
-        for question, pages in zip(questions, scores, strict=True)
-    ]
-
-
-async def answer(workshop: Workshop, rows: list[Row]) -> list[Row | Failure]:
+async def answer(workshop: Workshop, rows: list[Row], postpone_text: bool = False) -> list[Row | Failure]:
     questions = checked(Scored, rows, "scores.jsonl")
     recipe, document = workshop.recipe, await workshop.document(questions[0].doc_id)
     images = [vlmcall.Image(page) for page in document.pages]
@@ -54,9 +26,13 @@ async def answer(workshop: Workshop, rows: list[Row]) -> list[Row | Failure]:
     async def one(index: int, question: Scored) -> Row:
         if not recipe.scores_pages:
             return await _from_whole_document(workshop, images, question)
+        if not question.pages:
+            raise Dropped("no scored page", question.question)
         if question.is_unanswerable:
             return _unanswered(question, recipe)
         is_text = falls_to(index, recipe.answers.text_share, phase)
+        if is_text and postpone_text:
+            return question.model_dump(exclude_none=True)
         return await _from_ranking(workshop, document, images, question, is_text)
 
     # Only the questions that a teacher answers take a turn at the branches.
@@ -65,6 +41,41 @@ async def answer(workshop: Workshop, rows: list[Row]) -> list[Row | Failure]:
         runkit.row_or_failure(question.id, one(turn, question))
         for turn, question in zip(turns, questions, strict=False)
     )
+
+
+async def answer_first_pass(workshop: Workshop, rows: list[Row]) -> list[Row | Failure]:
+    """For teachers that must take turns: all but the text teacher's answers. Drops wait as rows."""
+    doc_id = rows[0]["doc_id"]
+    try:
+        results = await answer(workshop, rows, postpone_text=True)
+    except Dropped as error:
+        results = [Failure(doc_id, error)]
+    return [
+        {"id": each.item, "doc_id": doc_id, "drop": [each.error.reason, each.error.detail]}
+        if isinstance(each, Failure) and isinstance(each.error, Dropped)
+        else each
+        for each in results
+    ]
+
+
+async def answer_second_pass(workshop: Workshop, rows: list[Row]) -> list[Row | Failure]:
+    document = await workshop.document(rows[0]["doc_id"])
+    images = [vlmcall.Image(page) for page in document.pages]
+
+    async def one(row: Row) -> Row:
+        if "drop" in row:
+            raise Dropped(*row["drop"])
+        if "teacher_answer" in row:
+            return row
+        return await _from_ranking(workshop, document, images, Scored(**row), is_text=True)
+
+    return await vlmcall.gather(runkit.row_or_failure(row["id"], one(row)) for row in rows)
+
+
+def check_pages(ranked: list[Evidence], page_count: int) -> None:
+    """A user's own file may name any page."""
+    if (last := max((item.page for item in ranked), default=0)) > page_count:
+        raise Dropped("no such page", f"{last}, of {page_count} pages")
 
 
 def trace_of(ranked: list[Evidence], page_count: int, recipe: Recipe) -> str:
@@ -111,8 +122,7 @@ async def _from_ranking(
     recipe = workshop.recipe
     if not (ranked := ranking(question.question, question.pages, recipe)):
         raise Dropped("no relevant page", question.question)
-    if (last := max(item.page for item in ranked)) > len(images):
-        raise Dropped("no such page", f"{last}, of {len(images)} pages")
+    check_pages(ranked, len(images))
     has_text = recipe.grounded and any(document.texts[item.page - 1] for item in ranked)
     evidence = "\n\n".join(item.evidence for item in ranked) if has_text else ""
 

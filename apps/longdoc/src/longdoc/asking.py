@@ -51,7 +51,10 @@ async def _ask(source: pagescore.Source, question: str, recipe: Recipe, retrieve
             recipe = recipe.model_copy(update={"evaluation": Recipe().evaluation})
         side = recipe.pages.max_side if retrieve else recipe.evaluation.max_side
         renderer = pagescore.Renderer(
-            user_cache_path("tracemill") / "pages", side, with_text=recipe.scoring.quotes
+            user_cache_path("tracemill") / "pages",
+            side,
+            page_timeout=recipe.pages.timeout_seconds,
+            with_text=recipe.scoring.quotes,
         )
         async with renderer:
             try:
@@ -63,9 +66,10 @@ async def _ask(source: pagescore.Source, question: str, recipe: Recipe, retrieve
 
         ranked: list[Evidence] = []
         if retrieve:
-            ranked = await _rank(
-                await models.client(recipe.spec("extractor")), document, images, question, recipe
-            )
+            extractor = await models.client(recipe.spec("extractor"))
+            ranked = await _rank(extractor, document, images, question, recipe)
+            if recipe.spec("extractor") != recipe.spec("visual_teacher"):
+                await extractor.release()
             request = answers.answer_request(question, ranked, images, recipe, is_text=False)
         else:
             parts = tracefmt.document_parts(images, question, labels=recipe.examples.page_labels)

@@ -1,12 +1,13 @@
 """The order of the building stages, and what each depends on."""
 
+import contextlib
 import functools
 from dataclasses import dataclass, replace
 from typing import Any
 
 import runkit
 import vlmcall
-from longdoc import answers, examples, questions
+from longdoc import answers, documents, examples, prompts, questions, scores
 from longdoc.layout import Layout
 from longdoc.recipe import Recipe, Role
 from longdoc.workshop import Workshop, open_workshop
@@ -39,49 +40,42 @@ class Build:
             stage: roles.get(stage, []) for stage in self.stages if stage != "scores" or recipe.scores_pages
         }
 
+    def all_roles(self) -> list[Role]:
+        return [role for roles in self.roles().values() for role in roles]
+
     async def connect(self, models: vlmcall.Models) -> dict[Role, vlmcall.Client]:
-        roles = [role for roles in self.roles().values() for role in roles]
-        return {role: await models.client(self.recipe.spec(role), role) for role in roles}
+        return {role: await models.client(self.recipe.spec(role), role) for role in self.all_roles()}
 
     async def run(self, run: runkit.Run, clients: dict[Role, vlmcall.Client]) -> None:
-        if self.ray_address and any(client.in_process for client in clients.values()):
-            raise runkit.UserError("--ray needs every model on a server; give --base-url")
-        identities = {self._key(role): client.identity for role, client in clients.items()}
-        runkit.write_json(self.layout.identities, self._last_seen() | identities)
-        store = vlmcall.ReplyStore(self.layout.replies)
-        in_process = {client.identity for client in clients.values() if client.in_process}
-        flow = replace(
-            self._flow(identities),
-            shared=store,
-            # A model here caches the features of only so many pages.
-            concurrency=2 if in_process else self.recipe.documents_at_once,
-            overlap=len(in_process) < 2,
-        )
+        run.remember({self._key(role): client.identity for role, client in clients.items()})
+        flow = self._flow(run.remembered())
         if flow.has_work(run):
             await self._check_images(clients)
-        try:
-            await flow.run(run)
-        finally:
-            store.close()
+        with contextlib.closing(vlmcall.ReplyStore(self.layout.replies)) as store:
+            await replace(flow, shared=store).run(run)
 
     def is_finished(self, run: runkit.Run) -> bool:
         """Whether every stage is current for the models as they were last seen. It needs no server."""
-        identities = self._last_seen()
-        keys = {self._key(role) for roles in self.roles().values() for role in roles}
+        identities = run.remembered()
+        keys = {self._key(role) for role in self.all_roles()}
         return keys <= identities.keys() and not self._flow(identities).has_work(run)
 
     def _key(self, role: Role) -> str:
         return runkit.fingerprint(self.recipe.spec(role))
 
-    def _last_seen(self) -> dict[str, str]:
-        return dict(runkit.read_json(self.layout.identities)) if self.layout.identities.exists() else {}
+    def _local_models(self, roles: list[Role]) -> int:
+        return len({self._key(role) for role in roles if not self.recipe.spec(role).urls})
 
     def _flow(self, identities: dict[str, str]) -> runkit.Flow[Workshop]:
+        local_models = self._local_models(self.all_roles())
         return runkit.Flow(
             self.layout.data("sources" if "documents" in self.stages else "questions"),
             self._steps(identities),
             "doc_id",
             functools.partial(open_workshop, self.recipe, self.layout),
+            # A model here caches the features of only so many pages.
+            concurrency=2 if local_models else self.recipe.documents_at_once,
+            local_models=local_models,
             ray_address=self.ray_address,
             unit_name="document",
         )
@@ -100,22 +94,29 @@ class Build:
 
     def _steps(self, identities: dict[str, str]) -> list[runkit.Step[Workshop]]:
         recipe = self.recipe
-        corpus = [runkit.file_digest(self.layout.data("sources")), recipe.pages]
+        corpus = [
+            runkit.file_digest(self.layout.data("sources")),
+            recipe.pages.max_side,
+            recipe.pages.max_pages,
+        ]
         shared = [recipe.seed, recipe.grounded]
         work_and_settings: dict[str, tuple[Any, list[object]]] = {
-            "documents": (questions.render, []),
+            "documents": (documents.render, [recipe.pages.timeout_seconds]),
             "questions": (questions.ask, [*shared, recipe.questions]),
-            "scores": (answers.score, [recipe.page_scoring.affects_scores()]),
+            "scores": (scores.score, [recipe.page_scoring.affects_scores()]),
             "answers": (answers.answer, [*shared, recipe.method, recipe.scoring, recipe.answers]),
             "examples": (examples.assemble, [recipe.seed, recipe.method, recipe.examples]),
         }
         steps = []
         for stage, roles in self.roles().items():
             work, settings = work_and_settings[stage]
-            weights = [identities[self._key(role)] for role in roles]
+            depends_on = [corpus, settings, prompts.fixed(stage), [identities[self._key(r)] for r in roles]]
+            if self._local_models(roles) > 1:
+                # Two teachers need not fit in memory together, so each gets a step of its own.
+                halfway = self.layout.folder / ".stages" / "first-answers.jsonl"
+                steps.append(runkit.Step("first-answers", halfway, answers.answer_first_pass, depends_on))
+                work = answers.answer_second_pass
             # A bad file stops no other, however many there are.
             share = 1 if stage == "documents" else recipe.max_drop_share
-            steps.append(
-                runkit.Step(stage, self.layout.data(stage), work, [corpus, settings, weights], share)
-            )
+            steps.append(runkit.Step(stage, self.layout.data(stage), work, depends_on, share))
         return steps

@@ -1,6 +1,5 @@
 """The `longdoc` command."""
 
-from collections.abc import Callable
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
@@ -21,11 +20,6 @@ STAGE_COMMANDS = {
     "merge": ("merge", "Stop after RUN/merged."),
     "evaluate": ("evaluate", "The same as run."),
 }
-STAGE_HELP = """
-
-PATHS are PDFs, folders of PDFs or folders of page images; with none, a sample document is used. Finished work
-is never redone, so run the same command again to resume. RUN remembers the arguments that it was last given.
-"""
 RECIPE_HELP = "A TOML file, or paper-qwen3-vl, paper-mistral or v1."
 
 
@@ -35,61 +29,34 @@ def main() -> None:
     """Teach a vision-language model to reason over long PDFs."""
 
 
-def run_options(command: Callable[..., None]) -> Callable[..., None]:
-    path = click.Path(path_type=Path, readable=False)
-    options = [
-        click.argument("paths", nargs=-1, type=path),
-        click.option("--out", required=True, type=path, metavar="RUN", help="The run's folder."),
-        click.option("--recipe", help=RECIPE_HELP),
-        runkit.model_options,
-        click.option("--student", help="The model to train: a hub name or folder."),
-        click.option(
-            "--questions", type=path, help="JSONL or CSV of doc_id, question[, answer, source_pages]."
-        ),
-        click.option(
-            "--exclude", multiple=True, type=path, help="Leave out copies of these PDFs. Can be repeated."
-        ),
-        click.option("--ray", metavar="ADDRESS", help="Spread the documents over this Ray cluster."),
-        runkit.json_option,
-    ]
-    for option in reversed(options):
-        command = option(command)
-    return command
+PATH = click.Path(path_type=Path, readable=False)
+run_options = runkit.run_options(
+    RECIPE_HELP,
+    click.argument("paths", nargs=-1, type=PATH),
+    click.option("--questions", type=PATH, help="JSONL or CSV of doc_id, question[, answer, source_pages]."),
+    click.option(
+        "--exclude", multiple=True, type=PATH, help="Leave out copies of these PDFs. Can be repeated."
+    ),
+)
 
 
-def _add_stage_command(name: str, until: str, summary: str) -> None:
-    def command(as_json: bool, dry_run: bool = False, **arguments: Any) -> None:
-        from longdoc.pipeline import Pipeline
+@runkit.stage_commands(main, STAGE_COMMANDS)
+@run_options
+def run_until(stage: str, as_json: bool, dry_run: bool = False, **arguments: Any) -> None:
+    """PATHS are PDFs, folders of PDFs or folders of page images; with none, a sample document is used.
 
-        pipeline = Pipeline(**arguments)
-        if dry_run:
-            _print_estimate(pipeline, as_json)
-        elif as_json:
-            runkit.print_json(pipeline.run(until).to_json())
-        else:
-            pipeline.run(until).print()
+    Finished work is never redone, so run the same command again to resume. RUN remembers the arguments that
+    it was last given.
+    """
+    from longdoc.pipeline import Pipeline
 
-    if name in ("run", "build"):
-        click.option("--dry-run", is_flag=True, help="Only estimate the calls and tokens of the build.")(
-            command
-        )
-    main.command(name, help=summary + STAGE_HELP, short_help=summary)(run_options(command))
+    pipeline = Pipeline(**arguments)
+    if dry_run:
+        from longdoc.estimate import print_estimate
 
-
-def _print_estimate(pipeline: Any, as_json: bool) -> None:
-    import vlmcall
-    from longdoc.estimate import ASSUMPTIONS, estimate
-
-    spending = estimate(pipeline)
-    if as_json:
-        runkit.print_json({role: asdict(each) for role, each in spending.items()})
+        print_estimate(pipeline, as_json)
     else:
-        vlmcall.print_spending("Estimate", spending)
-        click.echo(ASSUMPTIONS)
-
-
-for _name, (_until, _summary) in STAGE_COMMANDS.items():
-    _add_stage_command(_name, _until, _summary)
+        pipeline.run(stage).print(as_json)
 
 
 @main.command()
@@ -128,14 +95,16 @@ def ablate(as_json: bool, grids: tuple[str, ...], **arguments: Any) -> None:
 @runkit.json_option
 def ask(as_json: bool, **arguments: Any) -> None:
     """Answer a question about a PDF. For a trained model, give --model RUN/merged."""
+    import tracefmt
     from longdoc import asking
 
     answer = asking.ask(**arguments)
     if as_json:
         runkit.print_json(asdict(answer) | {"evidence": [item.model_dump() for item in answer.evidence]})
         return
-    click.echo(answer.answer)
+    click.echo(tracefmt.printable(answer.answer))
     if answer.pages:
         click.echo(f"\nPages: {', '.join(map(str, answer.pages))}")
     for item in answer.evidence:
-        click.echo(f"  Page {item.page} ({item.score:g}): {runkit.one_line(item.evidence, 200)}")
+        evidence = tracefmt.printable(runkit.one_line(item.evidence, 200))
+        click.echo(f"  Page {item.page} ({item.score:g}): {evidence}")

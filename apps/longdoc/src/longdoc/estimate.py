@@ -3,6 +3,7 @@
 import asyncio
 import tempfile
 from collections import defaultdict
+from dataclasses import asdict
 from pathlib import Path
 
 from PIL import Image
@@ -29,6 +30,14 @@ Cost = tuple[str, float, float, float]
 """A role, its calls, and the prompt and output tokens of each."""
 
 
+def print_estimate(pipeline: Pipeline, as_json: bool) -> None:
+    if as_json:
+        runkit.print_json({role: asdict(each) for role, each in estimate(pipeline).items()})
+    else:
+        vlmcall.print_spending("Estimate", estimate(pipeline))
+        print(ASSUMPTIONS)
+
+
 def estimate(pipeline: Pipeline) -> dict[str, vlmcall.Spending]:
     with tempfile.TemporaryDirectory() as scratch:
         costs = asyncio.run(_corpus_costs(pipeline, Layout(Path(scratch), Path(scratch))))
@@ -38,8 +47,7 @@ def estimate(pipeline: Pipeline) -> dict[str, vlmcall.Spending]:
             a + b for a, b in zip(totals[role], (calls, calls * prompt, calls * output), strict=True)
         ]
     build = pipeline.build_of(pipeline.recipe, pipeline.layout, building.STAGES)
-    roles = [role for roles in build.roles().values() for role in roles]
-    return {role: vlmcall.Spending(*map(round, totals[role])) for role in roles}
+    return {role: vlmcall.Spending(*map(round, totals[role])) for role in build.all_roles()}
 
 
 async def _corpus_costs(pipeline: Pipeline, scratch: Layout) -> list[Cost]:
@@ -61,7 +69,9 @@ async def _corpus_costs(pipeline: Pipeline, scratch: Layout) -> list[Cost]:
             except runkit.Dropped as error:
                 runkit.note(f"Would drop {source.doc_id}: {error}")
 
-    async with Renderer(scratch.pages, recipe.pages.max_side) as renderer:
+    async with Renderer(
+        scratch.pages, recipe.pages.max_side, page_timeout=recipe.pages.timeout_seconds
+    ) as renderer:
         await vlmcall.gather(work() for _ in range(renderer.workers))
     return costs
 

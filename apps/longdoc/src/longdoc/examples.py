@@ -5,7 +5,7 @@ from pathlib import Path
 
 import runkit
 import tracefmt
-from longdoc.answers import trace_of
+from longdoc.answers import check_pages, trace_of
 from longdoc.rows import Answered, checked
 from longdoc.workshop import Workshop
 from runkit import Failure, Row
@@ -19,6 +19,7 @@ async def assemble(workshop: Workshop, rows: list[Row]) -> list[Row | Failure]:
     thinks = recipe.examples.think and recipe.method != "distillation"
 
     async def example(answered: Answered) -> Row:
+        check_pages(answered.ranked, len(pages))
         cot = thinks and tracefmt.uses_cot(answered.id, recipe.seed, recipe.examples.cot_share)
         trace = (
             trace_of(answered.ranked, len(pages), recipe)

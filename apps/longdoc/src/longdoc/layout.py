@@ -15,16 +15,8 @@ class Layout:
         return (self.home if is_shared else self.folder) / "data" / f"{name}.jsonl"
 
     @property
-    def arguments(self) -> Path:
-        return self.home / "arguments.json"
-
-    @property
     def replies(self) -> Path:
         return self.home / "replies.sqlite"
-
-    @property
-    def identities(self) -> Path:
-        return self.home / ".stages" / "identities-1.json"
 
     @property
     def pages(self) -> Path:

@@ -1,6 +1,7 @@
 """The whole method, from PDFs to the table of before and after."""
 
 import asyncio
+import contextlib
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -10,7 +11,7 @@ from longdoc import building, student
 from longdoc.arguments import RECIPES, Arguments, choose_recipe
 from longdoc.corpus import Corpus
 from longdoc.layout import Layout
-from longdoc.recipe import Recipe, Role
+from longdoc.recipe import Recipe
 from longdoc.summary import Results, Summary
 
 STAGES = (*building.STAGES, "train", "merge", "evaluate")
@@ -42,7 +43,7 @@ class Pipeline:
             "base_url": base_url,
         }
         given |= {"student": student, "recipe": recipe and str(runkit.find_recipe(str(recipe), RECIPES))}
-        self.arguments = runkit.validate(Arguments, given, "the arguments").over(self.layout.arguments)
+        self.arguments = runkit.validate(Arguments, given, "the arguments").over(folder)
         self.recipe = choose_recipe(self.arguments)
         if self.arguments.questions and not self.arguments.paths:
             raise runkit.UserError("--questions needs the PDFs, or the folder, that the questions are about")
@@ -85,33 +86,31 @@ class Pipeline:
     async def build(self, run: runkit.Run, corpus: Corpus, stages: Sequence[str]) -> None:
         recipe, layout = self.recipe, self.layout
         build = self.build_of(recipe, layout, stages)
-        clients: dict[Role, vlmcall.Client] | None
         async with vlmcall.Models(layout.replies) as models:
+            outage = None
             try:
                 clients = await build.connect(models)
-            except vlmcall.ModelError:
+            except vlmcall.ModelError as error:
                 # Training may need the GPUs that the teachers' server had.
-                if "train" not in stages or not layout.identities.exists():
+                if "train" not in stages or not run.remembered():
                     raise
-                await corpus.write(run, layout)
-                if not build.is_finished(run):
-                    raise
-                clients = None
+                outage = error
             if "evaluate" in stages and recipe.evaluation.use_judge:
                 await models.client(recipe.spec("judge"))
             if "train" in stages:
                 student.check(recipe)
             await corpus.write(run, layout)
-            runkit.write_json(layout.arguments, self.arguments.model_dump(mode="json"))
-            if clients is None:
+            if outage and not build.is_finished(run):
+                raise outage
+            self.arguments.save(layout.folder)
+            if outage:
                 runkit.note("The teachers cannot be reached; going on, as their examples are finished.")
             else:
                 await build.run(run, clients)
 
     def summary(self, stages: Sequence[str], output: Path, results: Results) -> Summary:
         names = ["sources", *self.build_of(self.recipe, self.layout, stages).roles()]
-        store = vlmcall.ReplyStore(self.layout.replies)
-        spending = store.spending()
-        store.close()
+        with contextlib.closing(vlmcall.ReplyStore(self.layout.replies)) as store:
+            spending = store.spending()
         tallies = {name: runkit.tally(self.layout.data(name)) for name in names}
         return Summary(self.layout, tallies, spending, output, results)

@@ -1,4 +1,6 @@
-"""The words that the question writer and the teachers are given. A recipe can replace each."""
+"""The words that the question writer and the teachers are given."""
+
+import tracefmt
 
 QUESTION = """\
 These pages come from a longer document. Write one question about them for someone who has the whole \
@@ -38,3 +40,12 @@ Question: {question}"""
 
 NO_EVIDENCE = "Nothing here bears on the question."
 NOT_ANSWERABLE = "The document does not answer this question."
+
+
+def fixed(stage: str) -> list[str]:
+    """The words behind a stage's rows that no recipe holds, for its fingerprint."""
+    return {
+        "questions": [ONE_PAGE, SEVERAL_PAGES, UNANSWERABLE, ONE_PAGE_SUFFICES],
+        "answers": [NO_EVIDENCE, NOT_ANSWERABLE],
+        "examples": [tracefmt.system_prompt(cot) for cot in (False, True)],
+    }.get(stage, [])

@@ -1,32 +1,18 @@
-"""The first stages: a document's pages, and questions written from some of them."""
+"""Questions about a document: the user's, or written from some of its pages."""
 
-import itertools
-import math
-import random
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass
 
 import runkit
 import tracefmt
 import vlmcall
 from longdoc import checks, prompts
-from longdoc.recipe import PageChoice, Recipe
+from longdoc.plans import Plan, plan_questions
+from longdoc.recipe import Recipe
 from longdoc.rows import MAX_QUESTION_CHARACTERS, Question, checked
 from longdoc.workshop import Workshop
 from pagescore import Document
 from runkit import Dropped, Failure, Row
-
-
-async def render(workshop: Workshop, rows: list[Row]) -> list[Row]:
-    [row] = rows
-    document = await workshop.document(row["doc_id"])
-    if len(document.blank) == len(document.pages):
-        raise Dropped("every page is blank")
-    made = {"doc_id": row["doc_id"], "pages": len(document.pages), "folder": document.pages[0].parent.name}
-    warnings = {"warnings": dict(document.warnings)} if document.warnings else {}
-    given = {"questions": row["questions"]} if "questions" in row else {}
-    return [made | warnings | given]
 
 
 async def ask(workshop: Workshop, rows: list[Row]) -> list[Row | Failure]:
@@ -61,45 +47,6 @@ def _without_repeats(results: list[Row | Failure]) -> Iterator[Row | Failure]:
                 result = Failure(result["id"], Dropped("repeated question", result["question"]))
             seen.add(words)
         yield result
-
-
-def falls_to(index: int, share: float, phase: float) -> bool:
-    """True for `share` of all indices, evenly spread: of any n in a row, n * share give or take one."""
-    return math.floor((index + 1) * share + phase) > math.floor(index * share + phase)
-
-
-@dataclass(frozen=True)
-class Plan:
-    index: int
-    pages: list[int]
-    type: str
-    is_unanswerable: bool
-
-
-def plan_questions(document: Document, recipe: Recipe) -> Iterator[Plan]:
-    """The plans follow from the document's content alone, and asking for more keeps the earlier ones."""
-    settings, draw = recipe.questions, runkit.seeded(recipe.seed, "questions", document.digest)
-    usable = [number for number in range(1, len(document.pages) + 1) if number not in document.blank]
-    anchors = itertools.cycle(draw.sample(usable, len(usable)))
-    choices = itertools.cycle(draw.sample(settings.page_choices, len(settings.page_choices)))
-    phase = draw.random()
-    types: list[str] = []
-    for index in range(settings.per_document):
-        types = types or draw.sample(list(settings.types), len(settings.types))
-        count = min(len(usable), draw.randint(2, settings.max_source_pages))
-        pages = _source_pages(next(choices), next(anchors), count, usable, draw)
-        yield Plan(index, pages, types.pop(), falls_to(index, settings.unanswerable_share, phase))
-
-
-def _source_pages(
-    choice: PageChoice, anchor: int, count: int, usable: list[int], draw: random.Random
-) -> list[int]:
-    if choice == "single":
-        return [anchor]
-    if choice == "contiguous":
-        start = min(max(0, usable.index(anchor) - draw.randrange(count)), len(usable) - count)
-        return usable[start : start + count]
-    return sorted([anchor, *draw.sample([number for number in usable if number != anchor], count - 1)])
 
 
 def _request(images: list[vlmcall.Image], text: str, plan: Plan, recipe: Recipe) -> vlmcall.Request:

@@ -21,6 +21,8 @@ class Pages(Settings):
     max_side: Side = 1400
     max_pages: PositiveInt = 336
     """A longer document is dropped and reported, never cut."""
+    timeout_seconds: Annotated[float, Field(gt=0, le=86_400)] = 60
+    """For drawing one page."""
 
 
 class Writing(Settings):

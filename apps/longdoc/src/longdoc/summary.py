@@ -5,6 +5,7 @@ from pathlib import Path
 
 import lcbench
 import runkit
+import tracefmt
 import vlmcall
 from longdoc.layout import Layout
 
@@ -34,10 +35,13 @@ class Summary:
             ],
         }
 
-    def print(self) -> None:
+    def print(self, as_json: bool = False) -> None:
+        if as_json:
+            runkit.print_json(self.to_json())
+            return
         for stage in ("sources", "documents"):
             for drop in self.stages[stage].first_drops if stage in self.stages else ():
-                runkit.note(f"Dropped {drop}")
+                runkit.note(tracefmt.printable(f"Dropped {drop}"))
         runkit.print_tallies(self.stages)
         if any(tally.dropped for tally in self.stages.values()):
             print(f"Each drop is named in {self.layout.folder / 'data' / 'dropped'}.\n")

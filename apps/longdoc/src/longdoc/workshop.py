@@ -40,7 +40,9 @@ class Workshop:
 async def open_workshop(recipe: Recipe, layout: Layout, store: vlmcall.ReplyStore) -> AsyncIterator[Workshop]:
     sources = {source.doc_id: (source, digest) for source, digest in read_sources(layout)}
     with_text = recipe.grounded or recipe.scoring.quotes
-    renderer = Renderer(layout.pages, recipe.pages.max_side, with_text=with_text)
+    renderer = Renderer(
+        layout.pages, recipe.pages.max_side, page_timeout=recipe.pages.timeout_seconds, with_text=with_text
+    )
     async with renderer, vlmcall.Models(store) as models:
         workshop = Workshop(recipe, layout, models, renderer, sources)
         yield workshop

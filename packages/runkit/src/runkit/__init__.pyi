@@ -6,6 +6,7 @@ from .checkpoints import weights_identity as weights_identity
 from .cli import Commands as Commands
 from .cli import json_option as json_option
 from .cli import model_options as model_options
+from .cli import options as options
 from .cli import print_json as print_json
 from .console import note as note
 from .console import print_table as print_table
@@ -27,7 +28,6 @@ from .files import write_json as write_json
 from .files import write_jsonl as write_jsonl
 from .fingerprints import file_digest as file_digest
 from .fingerprints import fingerprint as fingerprint
-from .fingerprints import path_identity as path_identity
 from .fingerprints import seeded as seeded
 from .flow import Flow as Flow
 from .ledger import Tally as Tally
@@ -41,6 +41,8 @@ from .recipe import template as template
 from .recipe import validate as validate
 from .rows import read_rows as read_rows
 from .run import Run as Run
+from .stage_commands import run_options as run_options
+from .stage_commands import stage_commands as stage_commands
 from .steps import Failure as Failure
 from .steps import Step as Step
 from .steps import row_or_failure as row_or_failure

@@ -5,10 +5,12 @@ from pathlib import Path
 from typing import Any, Self
 
 from runkit.errors import UserError
-from runkit.files import read_json
+from runkit.files import read_json, write_json
 from runkit.recipe import Model, Settings, overlay, read_toml, validate
 
 Table = dict[str, Any]
+
+_FILE = "arguments.json"
 
 
 class Arguments(Settings):
@@ -20,8 +22,9 @@ class Arguments(Settings):
     base_url: str | None = None
     student: str | None = None
 
-    def over(self, saved: Path) -> Self:
-        """These arguments, and for those not given, the ones in `saved`."""
+    def over(self, folder: Path) -> Self:
+        """These arguments, and for those not given, the ones that were saved in the run's `folder`."""
+        saved = folder / _FILE
         given = {name: _absolute(value) for name, value in self if value}
         for name in ("student",) if self.base_url else ("student", "model"):
             if name in given and Path(given[name]).is_dir():  # a later command may run from elsewhere
@@ -32,6 +35,9 @@ class Arguments(Settings):
         if self.model or self.base_url:
             earlier |= {"model": None, "base_url": None}
         return validate(type(self), earlier | given, saved)
+
+    def save(self, folder: Path) -> None:
+        write_json(folder / _FILE, self.model_dump(mode="json"))
 
 
 def _absolute(value: Any) -> Any:

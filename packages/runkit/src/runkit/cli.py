@@ -1,15 +1,16 @@
 """What every command shares: errors as one line, `--json`, and the options that name a model."""
 
 import errno
+import functools
 import json
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any
 
 import click
 
 from runkit.errors import UserError, one_line
 
-Command = TypeVar("Command", bound=Callable[..., Any])
+Decorator = Callable[[Callable[..., Any]], Callable[..., Any]]
 
 
 class Commands(click.Group):
@@ -43,13 +44,15 @@ def _describe(error: Exception) -> str:
 json_option = click.option("--json", "as_json", is_flag=True, help="Print one JSON value.")
 
 
-def model_options(command: Command) -> Command:
-    """Add `--model` and `--base-url`."""
-    model = click.option("--model", help="A hub name or folder; with --base-url, a model on that server.")
-    base_url = click.option(
-        "--base-url", help="An OpenAI-compatible server, such as http://localhost:8000/v1."
-    )
-    return model(base_url(command))
+def options(*decorators: Decorator) -> Decorator:
+    """Several arguments and options as one decorator, for the commands that share them."""
+    return lambda command: functools.reduce(lambda inner, add: add(inner), reversed(decorators), command)
+
+
+model_options = options(
+    click.option("--model", help="A hub name or folder; with --base-url, a model on that server."),
+    click.option("--base-url", help="An OpenAI-compatible server, such as http://localhost:8000/v1."),
+)
 
 
 def print_json(value: object) -> None:

@@ -38,7 +38,11 @@ def atomic_path(path: Path) -> Iterator[Path]:
 
 @contextmanager
 def atomic_text(path: Path) -> Iterator[TextIO]:
-    with atomic_path(path) as partial, partial.open("w", encoding="utf-8", newline="\n") as file:
+    # A file's name may hold bytes that are not UTF-8. Escaped, they come back from JSON as they were.
+    with (
+        atomic_path(path) as partial,
+        partial.open("w", encoding="utf-8", errors="backslashreplace", newline="\n") as file,
+    ):
         yield file
         file.flush()
         os.fsync(file.fileno())

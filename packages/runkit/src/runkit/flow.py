@@ -13,7 +13,7 @@ from runkit.cluster import ray_executor
 from runkit.console import progress
 from runkit.errors import UserError
 from runkit.files import Row, read_jsonl
-from runkit.ledger import Ledger
+from runkit.ledger import Ledger, set_drops_aside
 from runkit.run import Run, Stage
 from runkit.steps import Context, Executor, OpenContext, Outcome, Step, Unit, local_executor
 
@@ -34,13 +34,15 @@ class Flow(Generic[Context]):
     """An object with async methods that must exist once, on this host, such as a reply store."""
     concurrency: int = 8
     """Units under way in each process."""
-    overlap: bool = True
-    """False runs one step at a time in a fresh context, for models that do not fit in memory together."""
+    local_models: int = 0
+    """How many models the steps load. Two or more take turns: one step at a time, each in a fresh context."""
     ray_address: str | None = None
     unit_name: str = "item"
 
     async def run(self, run: Run) -> None:
         """Bring every step's output up to date."""
+        if self.ray_address and self.local_models:
+            raise UserError("--ray needs every model on a server; give --base-url")
         for group in self._stale_groups(run):
             await self._stream(run, group)
 
@@ -51,13 +53,14 @@ class Flow(Generic[Context]):
         """Steps to stream together. Each group is worked out after the one before it has run."""
         first = 0
         while first < len(self.steps):
-            end = first + 1
-            if not self._stage(run, first).is_current():
-                while (
-                    self.overlap and end < len(self.steps) and not self._stage(run, end).holds_users_output()
-                ):
+            stage, end = self._stage(run, first), first + 1
+            if not stage.is_current():
+                limit = len(self.steps) if self.local_models < 2 else end
+                while end < limit and not self._stage(run, end).holds_users_output():
                     end += 1
                 yield range(first, end)
+            elif stage.was_adopted():
+                set_drops_aside(stage.output)
             first = end
 
     def _input(self, index: int) -> Path:

@@ -21,6 +21,12 @@ def drops_path(output: Path) -> Path:
     return output.parent / "dropped" / output.name
 
 
+def set_drops_aside(output: Path) -> None:
+    """They account for a file that the user has replaced."""
+    if (drops := drops_path(output)).exists():
+        drops.replace(drops.with_stem(f"{drops.stem}.replaced"))
+
+
 class Ledger:
     """Collects a step's outcomes. Its output appears only through `publish`."""
 
@@ -61,8 +67,8 @@ class Ledger:
                 f"only those. The first is {first.item}: {first.error}"
             )
         self._check_drops(is_final=True)
-        self._drops_file.close()
         self._stage.start()
+        self._drops_file.close()
         self._rows_file.close()
         self._stage.finish()
 
@@ -70,6 +76,7 @@ class Ledger:
         dropped = self._reasons.total()
         seen = dropped + self._kept
         if dropped and ((is_final and not self._kept) or dropped > self._step.max_drop_share * seen):
+            self._stage.invalidate()  # an earlier output is about to lose its own list of drops
             self._drops_file.close()
             commonest = self._details[self._reasons.most_common(1)[0][0]]
             if seen == 1:

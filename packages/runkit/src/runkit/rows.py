@@ -13,7 +13,7 @@ from runkit.files import Row, open_text, read_json, read_jsonl
 
 SEPARATORS = ",;\t|"
 MAX_TITLE_LINES = 50
-MAX_CELL_CHARACTERS = 2**28  # benchmark TSV files hold a whole PDF in one cell
+MAX_CELL_CHARACTERS = 2**30  # benchmark TSV files hold a whole PDF in one cell
 
 
 def read_rows(

@@ -1,8 +1,8 @@
 """A run folder: one writer at a time, and stages that are redone only when what they depend on changes."""
 
 import itertools
-from collections.abc import Callable, Sequence
-from dataclasses import asdict, dataclass
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Literal, Self
 
@@ -46,6 +46,11 @@ class Stage:
             record = self._write(_Record(record.inputs if record else inputs, identity, "adopted"))
         return record.state != "started" and record.inputs == inputs
 
+    def was_adopted(self) -> bool:
+        """Whether `is_current` found the user's output. Unlike `holds_users_output`, it reads no output."""
+        record = self._read()
+        return record is not None and record.state == "adopted"
+
     def holds_users_output(self) -> bool:
         if not self.output.exists():
             return False
@@ -61,6 +66,11 @@ class Stage:
             note(f"The inputs of {self.output} changed, so it is made again; yours is now {aside.name}.")
         previous = path_identity(self.output) if self.output.exists() else None
         self._write(_Record(self.fingerprint(), previous, "started"))
+
+    def invalidate(self) -> None:
+        """Have our own output made again, whatever its inputs."""
+        if (record := self._read()) and record.state == "made":
+            self._write(replace(record, state="started"))
 
     def finish(self) -> None:
         self._write(_Record(self.fingerprint(), path_identity(self.output), "made"))
@@ -89,6 +99,7 @@ class Run:
     def __init__(self, folder: Path) -> None:
         self.folder = folder
         self._lock = filelock.FileLock(folder / ".stages" / "lock", blocking=False)
+        self._identities = folder / ".stages" / "identities-1.json"
 
     def __enter__(self) -> Self:
         if self.folder.is_file():
@@ -102,6 +113,13 @@ class Run:
 
     def __exit__(self, *_: object) -> None:
         self._lock.release()
+
+    def remember(self, identities: Mapping[str, str]) -> None:
+        """Note what stands behind names such as a server's, to tell in its absence if stages are current."""
+        write_json(self._identities, {**self.remembered(), **identities})
+
+    def remembered(self) -> dict[str, str]:
+        return dict(read_json(self._identities)) if self._identities.exists() else {}
 
     def stage(self, name: str, output: Path, inputs: Sequence[Path] = (), settings: object = None) -> Stage:
         return Stage(self.folder / ".stages" / f"{name}.json", output, inputs, settings)
