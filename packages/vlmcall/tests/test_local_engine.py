@@ -14,7 +14,7 @@ from PIL import Image as Pillow
 import vlmcall
 from tiny_models import FAMILIES, tiny_model
 from vlmcall import Image, Models, ModelSpec, Request, Sampling, assistant, system, user
-from vlmcall.local import batch, vision
+from vlmcall.local import batch, loading, scheduler, vision
 
 # Large weights make each token depend on its whole context, so that a wrong position or mask shows.
 SENSITIVE = {"initializer_range": 0.3}
@@ -119,6 +119,37 @@ async def test_a_page_passes_the_tower_and_the_decoder_once(folders, tmp_path, m
         folders["qwen3_vl"], [Request(each, Sampling(max_tokens=2)) for each in conversations], tmp_path
     )
     assert (len(tower_calls), len(pages_read)) == (2, 3)
+
+
+async def test_roles_with_the_same_weights_load_them_once(folders, tmp_path, monkeypatch):
+    loads = []
+    monkeypatch.setattr(scheduler, "LoadedModel", lambda found: loads.append(1) or loading.LoadedModel(found))
+    async with Models(tmp_path / "replies.sqlite") as models:
+        for size, name in enumerate([str(folders["text"]), f"{folders['text']}/"], 1):
+            client = await models.client(ModelSpec(name=name, batch_size=size))
+            await client.reply(Request((user(f"Go {size}"),), Sampling(max_tokens=1)))
+    assert len(loads) == 1
+
+
+async def test_batches_are_held_to_a_gpus_free_memory(folders, tmp_path, monkeypatch):
+    free, held = 500_000, []
+
+    class Measured(batch.Batch):
+        def __init__(self, model, rows):
+            super().__init__(model, rows)
+            held.append(sum(layer.keys.nbytes + layer.values.nbytes for layer in self._cache.layers))
+
+    monkeypatch.setattr(loading.LoadedModel, "free_gpu_bytes", lambda _: free)
+    monkeypatch.setattr(scheduler, "Batch", Measured)
+    requests = [Request((user(f"Go {n}"),), Sampling(max_tokens=2)) for n in range(32)]
+    await replies(folders["qwen3_vl"], requests, tmp_path)
+    assert 0.7 < max(held) / (free / scheduler.BATCHES_IN_MEMORY) <= 1
+
+
+def test_a_16_bit_scan_keeps_its_greys():
+    encoded = io.BytesIO()
+    Pillow.new("I;16", (4, 4), 100 * 257).save(encoded, "PNG")
+    assert loading.pixels_of(Image(encoded.getvalue())).getpixel((0, 0)) == (100, 100, 100)
 
 
 async def test_replies_obey_a_schema_and_a_pattern(folders, tmp_path):

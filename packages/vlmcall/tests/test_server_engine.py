@@ -122,11 +122,14 @@ async def test_fields_that_a_hosted_api_refuses_are_left_out(serve, connect):
     assert server.requests[-1].body.keys() == {"model", "messages", "temperature", "top_p", "max_tokens"}
 
 
-async def test_a_budget_above_the_context_is_left_to_the_server(serve, connect):
+async def test_a_budget_above_the_context_is_lowered_to_it(serve, connect):
+    """vLLM refuses a larger one, and reads a raw completion's null as 16."""
     server = serve(["ok"], card={"owned_by": "vllm", "max_model_len": 8192})
     async with connect(server) as client:
         await client.reply(Request(HELLO.messages, Sampling(max_tokens=48_000)))
-    assert server.requests[0].body["max_completion_tokens"] is None
+        await client.reply(Request(prompt="Q:", sampling=Sampling(max_tokens=48_000)))
+    chat, raw = server.requests
+    assert (chat.body["max_completion_tokens"], raw.body["max_tokens"]) == (8192, 8192)
 
 
 async def test_the_image_limit_is_found_before_the_work(serve, connect):

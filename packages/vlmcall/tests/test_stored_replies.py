@@ -1,7 +1,11 @@
 import json
+import os
 import sqlite3
+import subprocess
+import sys
 from dataclasses import replace
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
@@ -62,6 +66,26 @@ async def test_a_served_folder_that_looks_like_a_hub_name_is_known_by_its_files(
         (tmp_path / "run/merged/model.safetensors").write_text(name)
         async with connect(serve([name], card={"owned_by": "vllm", "root": "run/merged"})) as client:
             assert (await client.reply(ASK)).text == name
+
+
+async def test_a_folder_served_from_another_directory_is_known_by_its_files(connect, tmp_path):
+    script = """
+import pathlib, fake_server
+card = {"owned_by": "vllm", "root": "run/merged"}
+with fake_server.FakeServer(lambda _: pathlib.Path("run/merged/weights").read_text(), card=card) as server:
+    print(server.url, flush=True)
+    input()
+"""
+    (tmp_path / "run/merged").mkdir(parents=True)
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
+    imports = os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)}
+    with subprocess.Popen([sys.executable, "-c", script], cwd=tmp_path, env=imports, **pipes) as process:
+        server = SimpleNamespace(url=process.stdout.readline().strip())
+        for name in ("first", "trained again"):
+            (tmp_path / "run/merged/weights").write_text(name)
+            async with connect(server) as client:
+                assert (await client.reply(ASK)).text == name
+        process.communicate("\n")
 
 
 async def test_a_changed_token_limit_redoes_only_the_replies_it_affects(serve, connect):

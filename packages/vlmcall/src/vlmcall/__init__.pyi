@@ -1,5 +1,4 @@
 from .client import Client as Client
-from .client import Usage as Usage
 from .client import gather as gather
 from .defaults import SMALL_MODEL as SMALL_MODEL
 from .defaults import default_model as default_model

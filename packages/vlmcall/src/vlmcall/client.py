@@ -19,16 +19,6 @@ RETRY_TEMPERATURE = 0.5
 
 
 @dataclass
-class Usage:
-    """One role's calls in this process."""
-
-    calls: int = 0
-    reused: int = 0
-    prompt_tokens: int = 0
-    output_tokens: int = 0
-
-
-@dataclass
 class SharedEngine:
     """An engine and the limits that all its roles share."""
 
@@ -41,8 +31,8 @@ class SharedEngine:
 class Client:
     """Made by `Models.client`."""
 
-    def __init__(self, shared: SharedEngine, store: ReplyStore, role: str, usage: Usage) -> None:
-        self._shared, self._store, self._role, self._usage = shared, store, role, usage
+    def __init__(self, shared: SharedEngine, store: ReplyStore, role: str) -> None:
+        self._shared, self._store, self._role = shared, store, role
         self.name = shared.engine.name
         self.identity = shared.engine.identity
         self.concurrency = shared.engine.concurrency
@@ -54,14 +44,10 @@ class Client:
         # The lock makes a request wait for its twin in flight, and then find that one's reply.
         async with self._shared.locks.setdefault(key, asyncio.Lock()):
             if stored := await self._store.get(key, limit):
-                self._usage.reused += 1
                 return stored
             async with self._shared.slots:
                 reply = await self._shared.engine.generate(request)
             await self._store.put(key, limit, self._role, reply)
-        self._usage.calls += 1
-        self._usage.prompt_tokens += reply.prompt_tokens
-        self._usage.output_tokens += reply.output_tokens
         return reply
 
     async def parsed(self, request: Request, parse: Callable[[Reply], Value], attempts: int = 3) -> Value:

@@ -1,13 +1,12 @@
-"""The models of one job: an engine for each, one reply store, and usage by role."""
+"""The models of one job: an engine for each, and one reply store."""
 
 import asyncio
 import importlib.util
-from collections import defaultdict
 from pathlib import Path
 from typing import Self
 
 from runkit import fingerprint
-from vlmcall.client import Client, SharedEngine, Usage
+from vlmcall.client import Client, SharedEngine
 from vlmcall.defaults import has_gpu
 from vlmcall.engine import Engine
 from vlmcall.spec import ModelSpec
@@ -22,7 +21,6 @@ class Models:
         self._store = ReplyStore(store) if store is None or isinstance(store, Path) else store
         self._engines: dict[str, SharedEngine] = {}
         self._opening = asyncio.Lock()
-        self.usage: dict[str, Usage] = defaultdict(Usage)
 
     async def __aenter__(self) -> Self:
         return self
@@ -38,10 +36,12 @@ class Models:
         async with self._opening:
             if key not in self._engines:
                 engine = await _open(spec)
-                self._engines[key] = SharedEngine(
-                    engine, not spec.urls, asyncio.Semaphore(engine.concurrency)
-                )
-        return Client(self._engines[key], self._store, role, self.usage[role])
+                shared = SharedEngine(engine, not spec.urls, asyncio.Semaphore(engine.concurrency))
+                if shared.in_process:
+                    # Specs that differ only in spelling or batch size must not load the weights twice.
+                    shared = self._engines.setdefault(fingerprint(engine.identity, spec.vllm), shared)
+                self._engines[key] = shared
+        return Client(self._engines[key], self._store, role)
 
     async def release(self) -> None:
         """Free every in-process model's memory."""

@@ -28,7 +28,10 @@ class ModelSpec(Settings):
     batch_size: int = Field(32, ge=1)
     """Requests that transformers decodes together."""
     batch_tokens: int = Field(65_536, ge=1)
-    """The most prompt tokens, padding included, in one such batch. A longer request runs alone."""
+    """The most prompt tokens, padding included, in one such batch; a GPU may hold fewer.
+
+    A longer request runs alone.
+    """
     vllm: dict[str, Any] = Field(default_factory=dict)
     """Arguments for vLLM in this process, such as `tensor_parallel_size`."""
 

@@ -2,6 +2,7 @@
 
 import asyncio
 import importlib.util
+import os
 import uuid
 from collections.abc import Callable
 from dataclasses import replace
@@ -15,11 +16,20 @@ from vlmcall.server.failures import refusal_of
 from vlmcall.server.wire import Dialect, request_body
 from vlmcall.spec import ModelSpec
 
+_ENVIRONMENT = {
+    # Looking for a GPU starts its driver unknown to vLLM, and a forked engine could then not use it.
+    "VLLM_WORKER_MULTIPROC_METHOD": "spawn",
+    "VLLM_LOGGING_STREAM": "ext://sys.stderr",  # standard output is for results
+    "VLLM_NO_USAGE_STATS": "1",
+}
+
 
 class VllmEngine:
     def __init__(self, spec: ModelSpec) -> None:
         if not importlib.util.find_spec("vllm"):
             raise ModelError("engine = 'vllm' needs vLLM; install vlmcall's 'vllm' extra")
+        for name, value in _ENVIRONMENT.items():
+            os.environ.setdefault(name, value)
         self._spec, self._checkpoint = spec, Checkpoint.find(spec)
         self.name = self._checkpoint.name
         self.identity = self._checkpoint.identity(
@@ -35,26 +45,39 @@ class VllmEngine:
             raise self._failure
         if self._llm is None:
             from vllm import AsyncEngineArgs
+            from vllm.usage.usage_lib import UsageContext
             from vllm.v1.engine.async_llm import AsyncLLM
 
-            # The model's own sampling settings and token limit must not fill in for ours.
             own = {
                 "model": str(self._checkpoint.folder),
-                "generation_config": "vllm",
+                "generation_config": "vllm",  # the model's own sampling settings must not fill in for ours
+                "max_model_len": -1,  # as much as fits: Qwen3-VL's whole context is too much for most GPUs
                 "disable_log_stats": True,
             }
             if self._checkpoint.sees_images:
                 own["interleave_mm_strings"] = True  # keeps each label beside its page under any template
             try:
-                self._llm = AsyncLLM.from_engine_args(AsyncEngineArgs(**own | self._spec.vllm))
+                arguments = AsyncEngineArgs(**own | self._spec.vllm)
+                # Only a named context gets batches sized for the GPU; the default's are 2,048 tokens.
+                self._llm = AsyncLLM.from_engine_args(arguments, usage_context=UsageContext.LLM_CLASS)
             except Exception as error:
-                fix = "set its arguments, such as max_model_len, in the model's `vllm` table"
+                fix = (
+                    "set its arguments in the model's `vllm` table, and gpu_memory_utilization to share a GPU"
+                )
                 self._failure = ModelError(f"vLLM cannot start '{self.name}': {one_line(error, 250)}; {fix}")
                 raise self._failure from error
             self._defuse = defuser(control_tokens(self._llm.renderer.get_tokenizer()))
         return self._llm
 
     async def generate(self, request: Request) -> Reply:
+        # vLLM gives up when its two image caches disagree, as after a refused prompt, and expects a new try.
+        for _ in range(self._spec.tries):
+            reply = await self._tried(request)
+            if reply.finish not in ("abort", "error"):
+                return reply
+        raise CallFailed(f"after {self._spec.tries} tries, vLLM gave up on the request ({reply.finish})")
+
+    async def _tried(self, request: Request) -> Reply:
         from vllm.exceptions import VLLMClientError, VLLMError
 
         self._checkpoint.check_images(len(request.images))
@@ -66,10 +89,9 @@ class VllmEngine:
         except (VLLMClientError, ValueError) as error:
             raise refusal_of(f"vLLM: {one_line(error, 250)}") from error
         except VLLMError as error:
-            raise ModelError(f"vLLM failed on '{self.name}': {one_line(error, 250)}") from error
+            cause = one_line(error.__cause__ or error, 250)  # its own wrapper has no message
+            raise ModelError(f"vLLM failed on '{self.name}': {cause}") from error
         [choice] = last.outputs
-        if choice.finish_reason in (None, "abort", "error"):
-            raise CallFailed(f"vLLM gave up on the request ({choice.finish_reason})")
         return Reply(choice.text, "", choice.finish_reason, len(last.prompt_token_ids), len(choice.token_ids))
 
     async def _prepared(self, llm: Any, request: Request) -> tuple[Any, Any]:
@@ -78,7 +100,6 @@ class VllmEngine:
 
         context = llm.model_config.max_model_len
         body = request_body(self._defused(request), Dialect(self.name, "vllm", context))
-        body |= {"seed": request.seed, "skip_special_tokens": False}  # in some models, <think> is special
         parsed = (ChatCompletionRequest if request.prompt is None else CompletionRequest)(**body)
         limits = parsed.build_tok_params(llm.model_config)
         if request.prompt is None:

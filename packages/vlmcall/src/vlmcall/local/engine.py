@@ -63,7 +63,7 @@ class TransformersEngine:
     def _explained(self, error: BaseException) -> BaseException:
         if "out of memory" not in str(error) and "can't allocate memory" not in str(error):
             return error
-        fix = "lower batch_tokens or the page size, or use a smaller model"
+        fix = "lower batch_size, batch_tokens or the page size, or use a smaller model"
         return ModelError(f"'{self.name}' ran out of memory; {fix} ({one_line(error, 120)})")
 
     def _fail(self, error: BaseException) -> None:

@@ -45,6 +45,16 @@ class LoadedModel:
         placeholders = [str(self.processor.image_token)] if hasattr(self.processor, "image_token") else []
         self._defuse = defuser([*control_tokens(self.tokenizer), *placeholders])
 
+    @property
+    def bytes_per_token(self) -> int:
+        """Of keys and values, in all layers."""
+        text = self.text_config
+        head = getattr(text, "head_dim", None) or text.hidden_size // text.num_attention_heads
+        return int(2 * text.num_hidden_layers * text.num_key_value_heads * head * self.model.dtype.itemsize)
+
+    def free_gpu_bytes(self) -> int | None:
+        return torch.cuda.mem_get_info(self.model.device)[0] if self.model.device.type == "cuda" else None
+
     def text_of(self, request: Request) -> str:
         """The whole prompt, with one placeholder for each image."""
         self.checkpoint.check_images(len(request.images))
@@ -104,7 +114,10 @@ def pixels_of(image: Image) -> Pillow.Image:
     """Upright and opaque. Transparent parts go white, as plain conversion would make them black."""
     opened = _open(image)
     try:
-        upright = ImageOps.exif_transpose(opened).convert("RGBA")
+        upright = ImageOps.exif_transpose(opened)
+        if upright.mode.startswith("I;16"):  # conversion would clip all but the darkest values to white
+            upright = upright.convert("I").point(lambda value: value / 257)
+        upright = upright.convert("RGBA")
     except OSError as error:
         raise RequestRefused("unreadable image", one_line(error)) from error
     return Pillow.alpha_composite(Pillow.new("RGBA", upright.size, "white"), upright).convert("RGB")

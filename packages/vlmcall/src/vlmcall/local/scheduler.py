@@ -19,12 +19,21 @@ from vlmcall.spec import ModelSpec
 
 Waiting = deque[tuple[Request, Future[Reply]]]
 
+# A batch's worth of keys and values each: recent prompts, joining rows, the old and the new batch, and
+# room for activations and the replies' growth.
+BATCHES_IN_MEMORY = 5
+
 
 class Scheduler:
     def __init__(self, checkpoint: Checkpoint, spec: ModelSpec, waiting: Waiting) -> None:
         self._loaded = LoadedModel(checkpoint)
         self._grammars = Grammars(self._loaded)
-        self._prefiller = Prefiller(self._loaded, spec.batch_tokens) if can_share(self._loaded) else None
+        self._prefiller, self._batch_tokens = None, spec.batch_tokens
+        if can_share(self._loaded):
+            if (free := self._loaded.free_gpu_bytes()) is not None:
+                fitting = free // (BATCHES_IN_MEMORY * self._loaded.bytes_per_token)
+                self._batch_tokens = max(1, min(spec.batch_tokens, fitting))
+            self._prefiller = Prefiller(self._loaded, self._batch_tokens)
         self._spec, self._waiting = spec, waiting
         self._batch: Batch | None = None
         self._joining: list[Row] = []
@@ -75,7 +84,7 @@ class Scheduler:
             self._batch.length if self._batch else 0,
             *(len(row.context) for row in self._joining),
         ]
-        return rows == 1 or (rows <= self._spec.batch_size and rows * max(lengths) <= self._spec.batch_tokens)
+        return rows == 1 or (rows <= self._spec.batch_size and rows * max(lengths) <= self._batch_tokens)
 
 
 @contextlib.contextmanager

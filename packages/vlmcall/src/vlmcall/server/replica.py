@@ -4,17 +4,17 @@ import asyncio
 import os
 import re
 import time
-from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
 
 import aiohttp
 import orjson
 
-from runkit import fingerprint, note, one_line, weights_identity
+from runkit import note, one_line
 from vlmcall.errors import ModelError
 from vlmcall.messages import Image, Reply, Request, user
 from vlmcall.server.failures import Transient, Unreachable, failure_of
+from vlmcall.server.weights import served_weights
 from vlmcall.server.wire import OPTIONAL_FIELDS, Dialect, chat_messages, path_of, read_reply, request_body
 from vlmcall.spec import ModelSpec
 
@@ -46,7 +46,7 @@ class Replica:
         self.dialect.model = self._spec.name or self.served[0]
         card = cards.get(self.dialect.model, {})
         self.dialect.context_tokens = card.get("max_model_len")
-        self.weights = _weights(card.get("root"))
+        self.weights = served_weights(card.get("root"), self.url)
         if card.get("owned_by") == "vllm":
             self.dialect.kind = "vllm"
         elif "x-request-id" in headers and headers.get("server") == "uvicorn" and await self._loads_models():
@@ -129,13 +129,3 @@ class Replica:
         if self._session:
             await self._session.close()
             self._session = None
-
-
-def _weights(root: str | None) -> str | None:
-    """A hub name, or a folder that we can see. A path such as /model in a container could hold anything."""
-    if not root:
-        return None
-    # Folders first: `run/merged` has the form of a hub name.
-    if os.path.isdir(root):  # noqa: PTH112
-        return fingerprint(root, weights_identity(Path(root)))
-    return root if re.fullmatch(r"\w[\w.-]*/[\w.-]+", root) else None

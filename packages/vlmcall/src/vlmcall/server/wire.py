@@ -48,8 +48,7 @@ def request_body(request: Request, dialect: Dialect) -> dict[str, Any]:
     if request.prompt is not None or limit_field in dialect.refused:
         limit_field = "max_tokens"
     # vLLM lowers a limit that the prompt leaves no room for, but refuses one above the whole context.
-    fits = dialect.context_tokens is None or sampling.max_tokens < dialect.context_tokens
-    body[limit_field] = sampling.max_tokens if fits else None
+    body[limit_field] = min(sampling.max_tokens, dialect.context_tokens or sampling.max_tokens)
     if sampling.stop:
         body["stop"] = list(sampling.stop)
     if request.schema is not None:
@@ -62,6 +61,8 @@ def request_body(request: Request, dialect: Dialect) -> dict[str, Any]:
     if dialect.kind == "vllm":
         # vLLM fills what is left out from the model's own settings, where top_k = 1 makes all samples alike.
         body |= {"top_k": 0, "min_p": 0.0, "repetition_penalty": 1.0}
+        body |= {"presence_penalty": 0.0, "frequency_penalty": 0.0}
+        body["skip_special_tokens"] = False  # in some models, <think> is one
         if request.regex is not None:
             body["structured_outputs"] = {"regex": request.regex}
     if dialect.kind == "transformers" and sampling.temperature:
