@@ -101,6 +101,7 @@ def test_correct_json_is_read_as_json_reads_it(text):
     ("cut", "kept"),
     [("Sales were 4.2 million. Costs were 31", "Sales were 4.2 million."), ("Costs were 31", "Costs were")],
 )
-def test_evidence_that_the_schema_stopped_loses_its_half_word(cut, kept):
+def test_evidence_at_the_limit_loses_its_half_word(cut, kept):
     assert read(with_evidence(cut), limit=len(cut))[0] == kept
+    assert read(with_evidence(f"{cut}5 million."), limit=len(cut))[0] == kept
     assert read(with_evidence(cut), limit=len(cut) + 1)[0] == cut

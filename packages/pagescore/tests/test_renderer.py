@@ -4,13 +4,14 @@ import shutil
 import subprocess
 import sys
 import time
+import zlib
 from pathlib import Path
 
 import pytest
 from PIL import Image
 
 import runkit
-from made_pdfs import numbered_pdf, page, pdf, stream
+from made_pdfs import BLACK_SQUARE, numbered_pdf, page, pdf, stream
 from pagescore import Renderer, find_documents, pool
 
 FIXTURES = Path(__file__).parent / "fixtures"
@@ -221,3 +222,12 @@ async def test_a_folder_that_cannot_be_listed_fails_alone(three_pages, tmp_path,
     assert readable.path == three_pages
     with pytest.raises(runkit.Dropped, match="unreadable file: Permission denied"):
         await Renderer(tmp_path / "out").render(locked)
+
+
+async def test_a_fault_that_the_page_before_had_too_is_no_blank_page(tmp_path):
+    content = zlib.compress(BLACK_SQUARE + b" " * 99, level=0)
+    partly, wholly = (page(content[:end], stream_entries=b"/Filter /FlateDecode") for end in (-20, 5))
+    (tmp_path / "cut.pdf").write_bytes(pdf(partly, wholly))
+    async with Renderer(tmp_path / "out", 100, workers=1, with_text=True) as renderer:
+        document = await renderer.render(tmp_path / "cut.pdf", keep_failed=True)
+    assert (list(document.warnings), list(document.failed)) == ([1], [2])

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 import runkit
 import vlmcall
 from fake_server import Completion, Failure, FakeServer
-from pagescore import Question, Savings, Scoring, page_request, rank, score_pages
+from pagescore import Question, Savings, Scoring, page_request, prompts, rank, score_pages
 from tracefmt import Evidence
 
 SCORES = {1: 0, 2: 9.5, 3: 2, 4: 7, 5: 0.5}
@@ -96,7 +96,8 @@ async def test_the_score_is_the_written_one_under_a_schema_that_servers_know(sco
     ],
 )
 def test_a_real_grammar_engine_bounds_the_reply(evidence, written, accepted):
-    schema = page_request(IMAGES[0], 1, Question("A"), Scoring(max_evidence_characters=20)).schema
+    scoring = Scoring(max_evidence_characters=20, stop_at_limit=True)
+    schema = page_request(IMAGES[0], 1, Question("A"), scoring).schema
     grammar = llguidance.LLMatcher.grammar_from_json_schema(json.dumps(schema))
     matcher = llguidance.LLMatcher(llguidance.LLTokenizer("byte"), grammar, log_level=0)
     reply = f'{{"evidence":"{evidence}","relevance_score":{written}}}'
@@ -174,6 +175,12 @@ def test_the_small_model_in_this_process_gets_a_short_prompt_and_whole_scores():
     assert Scoring.for_model("other", in_process=True) == Scoring()
     with pytest.raises(runkit.UserError, match="must hold"):
         Scoring.for_model("other", prompt="Score it.")
+
+
+def test_a_reworded_prompt_changes_scores(monkeypatch):
+    before = Scoring().affects_scores()
+    monkeypatch.setattr(prompts, "OPENING", "Other words.")
+    assert Scoring().affects_scores() != before
 
 
 def test_top_k_changes_scores_only_when_scores_come_first():

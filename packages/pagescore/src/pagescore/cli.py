@@ -1,6 +1,6 @@
 """The `pagescore` command."""
 
-from collections.abc import Callable
+from collections.abc import Coroutine
 from pathlib import Path
 from typing import Any
 
@@ -10,23 +10,18 @@ import runkit
 
 positive = click.IntRange(1)
 
-
-def rendering_options(command: Callable[..., None]) -> Callable[..., None]:
-    options = [
-        click.option("--max-pages", type=positive, help="Refuse a document with more pages."),
-        click.option("--password", envvar="PAGESCORE_PASSWORD", show_envvar=True, help="For locked PDFs."),
-        click.option("--workers", type=positive, help="Rendering processes.  [default: one a core]"),
-        click.option(
-            "--page-timeout",
-            type=click.FloatRange(0, 86_400, min_open=True),
-            default=60,
-            show_default=True,
-            help="Seconds after which a page that is being drawn fails.",
-        ),
-    ]
-    for option in reversed(options):
-        command = option(command)
-    return command
+rendering_options = runkit.options(
+    click.option("--max-pages", type=positive, help="Refuse a document with more pages."),
+    click.option("--password", envvar="PAGESCORE_PASSWORD", show_envvar=True, help="For locked PDFs."),
+    click.option("--workers", type=positive, help="Rendering processes.  [default: one a core]"),
+    click.option(
+        "--page-timeout",
+        type=click.FloatRange(0, 86_400, min_open=True),
+        default=60,
+        show_default=True,
+        help="Seconds after which a page that is being drawn fails.",
+    ),
+)
 
 
 @click.group(cls=runkit.Commands)
@@ -47,9 +42,9 @@ def render(**options: Any) -> None:
     OUT/documents.jsonl says where each document's pages are. A bad file or page stops no other, and makes the
     exit status 1.
     """
-    from pagescore import commands
+    from pagescore import render_command
 
-    commands.run(commands.render(**options))
+    _run(render_command.render(**options))
 
 
 @main.command()
@@ -81,6 +76,13 @@ def rank(**options: Any) -> None:
 
     SmolVLM-256M has its own defaults: short quotes as evidence, temperature 0 and, on a CPU, 512 px pages.
     """
-    from pagescore import commands
+    from pagescore import rank_command
 
-    commands.run(commands.rank(**options))
+    _run(rank_command.rank(**options))
+
+
+def _run(command: Coroutine[Any, Any, bool]) -> None:
+    import asyncio  # slow, and --help does without it
+
+    if not asyncio.run(command):
+        raise SystemExit(1)

@@ -2,7 +2,7 @@
 
 import asyncio
 from collections import deque
-from collections.abc import AsyncGenerator, Callable, Iterable
+from collections.abc import AsyncGenerator, Iterable
 
 import runkit
 from pagescore.documents import Document
@@ -11,17 +11,13 @@ from pagescore.sources import Source
 
 
 async def render_all(
-    renderer: Renderer,
-    sources: Iterable[Source],
-    max_pages: int | None = None,
-    *,
-    on_page: Callable[[], object] = lambda: None,
+    renderer: Renderer, sources: Iterable[Source], max_pages: int | None = None
 ) -> AsyncGenerator[tuple[Source, Document | runkit.Dropped], None]:
     """Each source in order, with its document or the reason that it has none. See `Document.failed`."""
 
     async def render(source: Source) -> tuple[Source, Document | runkit.Dropped]:
         try:
-            return source, await renderer.render(source, max_pages, keep_failed=True, on_page=on_page)
+            return source, await renderer.render(source, max_pages, keep_failed=True)
         except runkit.Dropped as error:
             return source, error
 

@@ -8,7 +8,8 @@ from typing import Any, NamedTuple
 import runkit
 import tracefmt
 import vlmcall
-from pagescore.extractor import EVIDENCE, SCORE, Ask
+from pagescore.extractor import Ask
+from pagescore.prompts import EVIDENCE, SCORE
 
 # Models write LaTeX in JSON without doubling its backslashes: `\frac` would decode to a form feed and "rac".
 _LATEX = (
@@ -33,7 +34,7 @@ class Finding(NamedTuple):
 def read_finding(
     reply: vlmcall.Reply, ask: Ask, *, limit: int = 0, quotes: Sequence[str] = (), floor: float = 0
 ) -> Finding:
-    """`limit` and `quotes` are the schema's bounds on the evidence; `floor` is this page's least score."""
+    """`limit` and `quotes` bound the evidence; `floor` is this page's least score."""
     parsed = tracefmt.parse_reply(reply.text, reasoning=reply.reasoning, cut_off=reply.cut_off)
     # Evidence may quote a `</think>`, which is no end of thinking.
     is_bare = reply.text.lstrip().startswith(("{", "```")) and not reply.cut_off
@@ -75,8 +76,9 @@ def _evidence(value: object, limit: int) -> str:
         raise ValueError(f"'{EVIDENCE}' is not text")
     if found := _NOT_TEXT.search(value):
         raise ValueError(f"'{EVIDENCE}' holds the control character {found[0]!a}")
-    if len(value) == limit:
-        # The schema stopped the model, perhaps inside a number: keep what it finished.
-        finished = (match[0] for pattern in (_SENTENCES, _WORDS) if (match := pattern.match(value)))
-        value = next((text for text in finished if len(text) > limit / 2), value)
+    if 0 < limit <= len(value):
+        # The cut, ours or the schema's, may fall inside a number: keep what is finished.
+        cut = value[:limit]
+        finished = (match[0] for pattern in (_SENTENCES, _WORDS) if (match := pattern.match(cut)))
+        value = next((text for text in finished if len(text) > limit / 2), cut)
     return value.replace("\r\n", "\n").strip()

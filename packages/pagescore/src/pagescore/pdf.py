@@ -40,7 +40,8 @@ class Pdf:
 
     def draw(self, number: int, max_side: int) -> tuple[Image.Image, str]:
         """The visible part of the page, upright and on white, and what MuPDF had to say about it."""
-        pymupdf.TOOLS.reset_mupdf_warnings()
+        # Only reading them makes MuPDF forget its last one, which it would not say again for this page.
+        pymupdf.TOOLS.mupdf_warnings()
         page = self._document[number - 1]
         scale = max_side / max(page.rect.width, page.rect.height)
         # Page.get_pixmap gives the same pixels through a display list, which is slower, can fill memory, and

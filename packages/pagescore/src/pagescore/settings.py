@@ -5,10 +5,15 @@ from typing import Any, Self
 from pydantic import Field, field_validator
 
 import runkit
+from pagescore import prompts
 from vlmcall import SMALL_MODEL
 
 # The small model fills whatever room it is given.
-_SMALL_MODEL_LIMITS: dict[str, Any] = {"max_evidence_characters": 200, "max_tokens": 256}
+_SMALL_MODEL_LIMITS: dict[str, Any] = {
+    "max_evidence_characters": 200,
+    "stop_at_limit": True,
+    "max_tokens": 256,
+}
 # Left to write freely, it invents evidence and ignores long instructions. Only our own engine is sure to
 # enforce the schema that makes it quote.
 _SMALL_MODEL_IN_PROCESS: dict[str, Any] = {
@@ -43,7 +48,9 @@ class Scoring(runkit.Settings):
     """Replaces the built-in instructions. It follows the image; `{question}` marks the question's place."""
     temperature: float = Field(default=0.7, ge=0)
     max_evidence_characters: int = Field(default=4000, ge=0)
-    """Stated in the prompt and enforced by the reply's schema. 0 is no limit."""
+    """Stated in the prompt, and longer evidence is trimmed. 0 is no limit."""
+    stop_at_limit: bool = False
+    """Put that limit in the reply's schema too, for a model that would not stop by itself."""
     max_tokens: int = Field(default=16384, ge=1)
     """The most tokens in a reply."""
     seed: int = 0
@@ -65,5 +72,6 @@ class Scoring(runkit.Settings):
         return runkit.validate(cls, runkit.overlay(defaults, settings), "scoring")
 
     def affects_scores(self) -> dict[str, Any]:
-        """The settings that `score_pages` depends on, for a stage's fingerprint."""
-        return self.model_dump(exclude=None if self.scores_first else {"top_k", "threshold"})
+        """The settings and prompts that `score_pages` depends on, for a stage's fingerprint."""
+        settings = self.model_dump(exclude=None if self.scores_first else {"top_k", "threshold"})
+        return settings | {name: text for name, text in vars(prompts).items() if name.isupper()}
