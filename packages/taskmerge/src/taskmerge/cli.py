@@ -3,7 +3,6 @@
 import atexit
 import gc
 import os
-from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -17,6 +16,7 @@ if TYPE_CHECKING:
 
 
 @click.group(cls=runkit.Commands)
+@click.version_option(package_name="tracemill-taskmerge")
 def main() -> None:
     """Exact, streamed task arithmetic on safetensors checkpoints."""
     # A merge makes almost no cyclic garbage, and looking for it slows the imports and the exit.
@@ -27,37 +27,33 @@ def main() -> None:
     os.environ.setdefault("PYDANTIC_DISABLE_PLUGINS", "1")
 
 
-def _output_options(command: Callable[..., None]) -> Callable[..., None]:
-    options = [
-        click.option(
-            "--dtype",
-            type=click.Choice(["base", "bfloat16", "float16", "float32"]),
-            help="The output's type. By default each tensor keeps its type in the base.",
-        ),
-        click.option(
-            "--rounding",
-            type=click.Choice(["nearest", "stochastic"]),
-            help="Stochastic rounding keeps small updates that the default, nearest, loses.",
-        ),
-        click.option("--seed", type=int, help="For stochastic rounding.  [default: 0]"),
-        click.option(
-            "--keep-new-rows",
-            is_flag=True,
-            default=None,
-            help="Accept a grown vocabulary: take its new rows and its tokenizer.",
-        ),
-        click.option(
-            "--files-from",
-            type=click.Choice(["auto", "base", "tuned"]),
-            help="By default the config is the base's; tokenizer, processor and template are the tuned's.",
-        ),
-        click.option("--overwrite", is_flag=True, default=None, help="Replace a model in the output folder."),
-        click.option("--dry-run", is_flag=True, help="Check from the headers alone, and write nothing."),
-        runkit.json_option,
-    ]
-    for option in reversed(options):
-        command = option(command)
-    return command
+_output_options = runkit.options(
+    click.option(
+        "--dtype",
+        type=click.Choice(["base", "bfloat16", "float16", "float32"]),
+        help="The output's type. By default each tensor keeps its type in the base.",
+    ),
+    click.option(
+        "--rounding",
+        type=click.Choice(["nearest", "stochastic"]),
+        help="Stochastic rounding keeps small updates that the default, nearest, loses.",
+    ),
+    click.option("--seed", type=int, help="For stochastic rounding.  [default: 0]"),
+    click.option(
+        "--keep-new-rows",
+        is_flag=True,
+        default=None,
+        help="Accept a grown vocabulary: take its new rows and its tokenizer.",
+    ),
+    click.option(
+        "--files-from",
+        type=click.Choice(["auto", "base", "tuned"]),
+        help="By default the config is the base's; tokenizer, processor and template are the tuned's.",
+    ),
+    click.option("--overwrite", is_flag=True, default=None, help="Replace a model in the output folder."),
+    click.option("--dry-run", is_flag=True, help="Check from the headers alone, and write nothing."),
+    runkit.json_option,
+)
 
 
 def _parse_patterns(_context: click.Context, _option: object, texts: tuple[str, ...]) -> dict[str, float]:
