@@ -3,8 +3,11 @@ import shutil
 import subprocess
 import sys
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
+
+from runkit.cluster import _Workers
 
 # Its own network has only loopback, and its own process list ends with it.
 ISOLATED = ["unshare", "--map-root-user", "--net", "--pid", "--fork", "--kill-child", "--mount-proc"]
@@ -19,7 +22,27 @@ def test_two_workers_one_of_them_killed_give_the_single_process_examples(tmp_pat
     outcome, log = json.loads(done.stdout.splitlines()[-1]), (tmp_path / "log").read_text()
     assert (outcome["status"], outcome["workers"]) == (0, 2), log
     assert "A Ray worker was lost" in log
+    assert not outcome["uploaded"]
+    assert json.loads((tmp_path / "summary.json").read_text())
     assert 0 <= outcome["repeated"] <= 16
     assert (tmp_path / "ray/data/examples.jsonl").read_bytes() == (
         tmp_path / "alone/data/examples.jsonl"
     ).read_bytes()
+
+
+async def test_a_worker_that_ray_kills_for_memory_is_replaced():
+    from ray.exceptions import OutOfMemoryError
+
+    started = []
+
+    class Worker:
+        def __init__(self):
+            started.append(self)
+            self.execute = SimpleNamespace(remote=self._execute)
+
+        async def _execute(self, unit):
+            if self is started[0]:
+                raise OutOfMemoryError("the node ran low on memory")
+            return [unit]
+
+    assert await _Workers(Worker, 1, 1).execute("unit") == ["unit"]

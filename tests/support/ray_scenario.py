@@ -27,7 +27,7 @@ def main(folder):
     # With this file, Ray does not ask cloud metadata services where it is.
     (folder / "ray_bootstrap_config.yaml").write_text("max_workers: 0\n")
     os.environ.update(HOME=str(folder), RAY_USAGE_STATS_ENABLED="0", RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER="0")
-    os.environ.update(RAY_AUTH_MODE="disabled", RAY_ENABLE_UV_RUN_RUNTIME_ENV="0")
+    os.environ.update(RAY_AUTH_MODE="disabled")
     from ray._private.services import psutil
     from ray.cluster_utils import Cluster
 
@@ -57,15 +57,20 @@ def main(folder):
             "--recipe",
             folder / "recipe.toml",
         ]
-        with started([*build, "--out", folder / "ray", "--ray", cluster.address], folder / "log") as process:
+        # As the manual has it: under `uv run`, with a relative folder.
+        script = 'exec uv run --no-project --offline "$@" > summary.json'
+        on_ray = ["sh", "-c", script, "sh", *build, "--out", "ray", "--ray", cluster.address, "--json"]
+        with started(on_ray, folder / "log", cwd=folder) as process:
             assert wait_until(lambda: server.count > 200, process), (folder / "log").read_text()
             workers = [each for each in psutil.process_iter(["cmdline"]) if "ray::_Worker" in str(each.info)]
+            worker_folder = workers[0].cwd()
             workers[0].kill()
             status = process.wait(240)
         ray_calls = calls()
         subprocess.run([*build, "--out", folder / "alone"], check=True, capture_output=True)
     cluster.shutdown()
-    print(json.dumps({"status": status, "workers": len(workers), "repeated": 2 * ray_calls - calls()}))
+    outcome = {"status": status, "workers": len(workers), "repeated": 2 * ray_calls - calls()}
+    print(json.dumps(outcome | {"uploaded": "runtime_resources" in worker_folder}))
 
 
 if __name__ == "__main__":

@@ -2,6 +2,8 @@
 
 import asyncio
 import contextlib
+import os
+import sys
 from collections import Counter
 from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from typing import Any, Generic
@@ -70,14 +72,14 @@ class _Workers:
         self.load = Counter({start(): 0 for _ in range(count)})
 
     async def execute(self, unit: Unit) -> list[Outcome]:
-        from ray.exceptions import RayActorError
+        from ray.exceptions import OutOfMemoryError, RayActorError
 
         for _ in range(MAX_LOSSES_PER_UNIT):
             worker = min(self.load, key=self.load.__getitem__)
             self.load[worker] += 1
             try:
                 outcomes: list[Outcome] = await _result(worker.execute.remote(unit))
-            except RayActorError:
+            except (RayActorError, OutOfMemoryError):  # the second is Ray's own killing of a worker
                 if worker in self.load:
                     note("A Ray worker was lost; its work goes to the others.")
                     del self.load[worker]
@@ -98,6 +100,8 @@ async def ray_executor(
     concurrency: int,
     address: str,
 ) -> AsyncIterator[Executor]:
+    # Under `uv run`, Ray would upload the working folder, documents and all, and install it on every node.
+    os.environ.setdefault("RAY_ENABLE_UV_RUN_RUNTIME_ENV", "0")
     try:
         import ray
         from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
@@ -107,7 +111,10 @@ async def ray_executor(
         ray.init(address=address, logging_level="error")
     except (ConnectionError, ValueError) as error:
         raise UserError(f"cannot join a Ray cluster at {address}: {one_line(error, 150)}") from error
-    try:
+    with contextlib.ExitStack() as joined:
+        # Ray reports a lost worker on standard output, which is for results.
+        joined.enter_context(contextlib.redirect_stdout(sys.stderr))
+        joined.callback(ray.shutdown)
         here = NodeAffinitySchedulingStrategy(ray.get_runtime_context().get_node_id(), soft=False)
         host = ray.remote(_Host).options(num_cpus=0, scheduling_strategy=here).remote(shared)
         nodes = [node for node in ray.nodes() if node["Alive"] and node["Resources"].get("CPU")]
@@ -127,5 +134,3 @@ async def ray_executor(
         closing = asyncio.gather(*(each.close.remote() for each in workers.load), return_exceptions=True)
         with contextlib.suppress(TimeoutError):
             await asyncio.wait_for(closing, CLOSE_SECONDS)
-    finally:
-        ray.shutdown()
