@@ -27,7 +27,10 @@ def hold_out(run: runkit.Run, recipe: Recipe, layout: Layout) -> None:
                 chosen.add(image)
                 wanted -= sizes[image]
         held_out = (problem for problem in read(Problem, layout.data("problems")) if problem.image in chosen)
-        rows = ({"image_path": p.image, "question": p.question, "ground_truth": p.gold} for p in held_out)
+        rows = (
+            {"format_version": 1, "image_path": p.image, "question": p.question, "ground_truth": p.gold}
+            for p in held_out
+        )
         runkit.write_jsonl(layout.data("held_out"), rows)
 
     depends_on = [recipe.seed, settings.held_out_share, settings.max_questions]

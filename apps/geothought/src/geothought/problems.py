@@ -63,7 +63,7 @@ async def keep_usable(_: object, rows: list[Row]) -> list[Row | runkit.Failure]:
 
 def _gold(cell: object, place: str) -> str:
     text = "" if cell is None else str(cell).strip()
-    if re.fullmatch(r"-?\d+,\d{1,2}\D*", text):
+    if re.fullmatch(r"-?\d+(?:[.\s]\d{3})*,\d{1,2}\D*", text):
         raise UserError(f"{place}: the answer '{text}' is ambiguous; write a decimal point, or 'a or b'")
     return (consensus.final_answer(text) or text) if re.search(r"<answer>|\\boxed", text) else text
 
@@ -80,7 +80,7 @@ def _store_diagram(cell: Any, folder: Path, layout: Layout, max_side: int) -> st
         raise Dropped("missing image")
     try:
         file = io.BytesIO(cell) if isinstance(cell, bytes) else folder / Path(str(cell).replace("\\", "/"))
-        picture = tracefmt.load_picture(file, max_side)  # type: ignore[arg-type]
+        picture = tracefmt.load_picture(file, max_side)
     except FileNotFoundError as error:
         raise Dropped("missing image", f"{error.filename} does not exist") from error
     except (OSError, ValueError, Image.DecompressionBombError) as error:

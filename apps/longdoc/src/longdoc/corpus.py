@@ -51,7 +51,8 @@ class Corpus:
                 raise Dropped("excluded", f"it is the same as {excluded[digest]}")
             if owners.setdefault(digest, row["doc_id"]) != row["doc_id"] and "questions" not in row:
                 raise Dropped("duplicate", f"it is the same as {owners[digest]}")
-            return [{name: value for name, value in row.items() if name != "stamp"} | {"digest": digest}]
+            kept = {name: value for name, value in row.items() if name != "stamp"}
+            return [{"format_version": 1, **kept, "digest": digest}]
 
         settings = [_stamp(source) for source in self.excluded]
         step = runkit.Step("sources", layout.data("sources"), admit, settings, max_drop_share=1)

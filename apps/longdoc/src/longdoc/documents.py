@@ -17,7 +17,7 @@ async def render(workshop: Workshop, rows: list[Row]) -> list[Row]:
     made = {"doc_id": row["doc_id"], "pages": len(document.pages), "folder": document.pages[0].parent.name}
     warnings = {"warnings": dict(document.warnings)} if document.warnings else {}
     given = {"questions": row["questions"]} if "questions" in row else {}
-    return [made | warnings | given]
+    return [{"format_version": 1} | made | warnings | given]
 
 
 async def _drawn(workshop: Workshop, doc_id: str) -> Document:

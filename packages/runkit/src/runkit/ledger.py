@@ -49,9 +49,8 @@ class Ledger:
         self._kept += len(outcome.rows)
         for failure in outcome.failures:
             if isinstance(error := failure.error, Dropped):
-                self._drops.write(
-                    json_line({"item": failure.item, "reason": error.reason, "detail": error.detail})
-                )
+                drop = {"item": failure.item, "reason": error.reason, "detail": error.detail}
+                self._drops.write(json_line({"format_version": 1, **drop}))
                 self._reasons[error.reason] += 1
                 self._details.setdefault(error.reason, f"{failure.item}: {error}")
             else:
