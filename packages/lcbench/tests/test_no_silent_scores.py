@@ -1,8 +1,10 @@
 """Cases in which a score would look whole and be wrong."""
 
+import io
 from pathlib import Path
 
 import pytest
+from PIL import ExifTags, Image
 
 import runkit
 from fake_server import Completion, Failure, FakeServer
@@ -100,3 +102,16 @@ def test_a_run_of_some_tasks_fills_no_column_of_the_averages(run):
 )
 def test_short_scales_are_read(gold, pred, score):
     assert strict_score(gold, pred, "Float") == score
+
+
+def test_a_small_diagram_reaches_the_model_as_a_person_sees_it(run, server):
+    turned = Image.Exif()
+    turned[ExifTags.Base.Orientation] = 6
+    Image.new("L", (40, 20), 100).save("turned.jpg", exif=turned)
+    Image.new("I;16", (20, 40), 100 * 257).save("deep.png")
+    rows = ({"image": name, "question": name, "answer": "1"} for name in ("turned.jpg", "deep.png"))
+    runkit.write_jsonl(Path("own.jsonl"), rows)
+    run("geoqa", Path("own.jsonl").absolute())
+    seen = [Image.open(io.BytesIO(image)).convert("L") for chat in server.requests for image in chat.images]
+    assert [each.size for each in seen] == [(20, 40), (20, 40)]
+    assert [each.getpixel((5, 5)) for each in seen] == pytest.approx([100, 100], abs=2)

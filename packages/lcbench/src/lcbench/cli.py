@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import gc
-from collections.abc import Callable, Coroutine
+from collections.abc import Coroutine
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -20,27 +20,24 @@ PATH = click.Path(path_type=Path)
 STORE_FILE = "replies.sqlite"
 
 
-def _shared_options(command: Callable[..., None]) -> Callable[..., None]:
-    options = [
-        click.argument("benchmark"),
-        click.option("--data", type=PATH, help="The benchmark's file or folder. Default: download it."),
-        click.option("--judge", help="The model that reads replies, where the benchmark has one."),
-        click.option("--judge-base-url", help="The judge's server, if it is not --base-url."),
-        click.option("--limit", type=int, help="Questions to draw; for each task, where there are tasks."),
-        click.option("--seed", type=int, help="Decides which questions are drawn. Default: 0."),
-        click.option("--task", "tasks", multiple=True, help="Only this task or category; repeatable."),
-        click.option("--length", "lengths", multiple=True, help="32k or 128k. Default: both."),
-        click.option("--tokenizer", help="Measures the texts that helmet and longbench-v2 cut."),
-        click.option("--prompts", type=PATH, help="A TOML file of prompts; see `lcbench prompts`."),
-        click.option("--recipe", type=PATH, help="A TOML file of settings, which options override."),
-        runkit.json_option,
-    ]
-    for option in reversed(options):
-        command = option(command)
-    return command
+_shared_options = runkit.options(
+    click.argument("benchmark"),
+    click.option("--data", type=PATH, help="The benchmark's file or folder. Default: download it."),
+    click.option("--judge", help="The model that reads replies, where the benchmark has one."),
+    click.option("--judge-base-url", help="The judge's server, if it is not --base-url."),
+    click.option("--limit", type=int, help="Questions to draw; for each task, where there are tasks."),
+    click.option("--seed", type=int, help="Decides which questions are drawn. Default: 0."),
+    click.option("--task", "tasks", multiple=True, help="Only this task or category; repeatable."),
+    click.option("--length", "lengths", multiple=True, help="32k or 128k. Default: both."),
+    click.option("--tokenizer", help="Measures the texts that helmet and longbench-v2 cut."),
+    click.option("--prompts", type=PATH, help="A TOML file of prompts; see `lcbench prompts`."),
+    click.option("--recipe", type=PATH, help="A TOML file of settings, which options override."),
+    runkit.json_option,
+)
 
 
 @click.group(cls=runkit.Commands)
+@click.version_option(package_name="tracemill-lcbench")
 def main() -> None:
     """Long-context and geometry benchmarks, scored by the official rule and by a strict one."""
 

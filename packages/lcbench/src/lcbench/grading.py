@@ -74,7 +74,7 @@ async def judge_all(benchmark: Benchmark, pairs: Pairs, client: Client) -> None:
 
     # Unusable replies are stored too, so each run must reach further than the one before it.
     out = benchmark.settings.out
-    counter = out / ".stages" / "judge-rounds.json" if out else None
+    counter = out / ".stages" / "judge-rounds-1.json" if out else None
     rounds = runkit.read_json(counter) if counter and counter.exists() else 1
     judge = Judge(client, benchmark.prompts, JUDGE_ATTEMPTS * rounds)
     if judge.is_weak:

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Self
 
 import PIL.Image
+from PIL.ExifTags import Base as ExifTags
 
 import runkit
 import tracefmt
@@ -86,12 +87,7 @@ class Pages:
         try:
             with PIL.Image.open(path) as picture:
                 side = min(self._max_side or max(picture.size), max(picture.size))
-                # Servers drop transparency, which turns a diagram's background black.
-                if (
-                    side == max(picture.size)
-                    and picture.format in SENDABLE
-                    and not picture.has_transparency_data
-                ):
+                if side == max(picture.size) and _looks_the_same_everywhere(picture):
                     return Image(path)
             fitted = self._folder / "images" / f"{runkit.file_digest(path)[:20]}-{side}.jpg"
             smaller = None if fitted.exists() else tracefmt.load_picture(path, side)
@@ -101,3 +97,9 @@ class Pages:
             with runkit.atomic_path(fitted) as partial:
                 smaller.save(partial, "JPEG", quality=95)
         return Image(fitted)
+
+
+def _looks_the_same_everywhere(picture: PIL.Image.Image) -> bool:
+    """Some servers turn transparency black, clip 16-bit grey to white, or ignore a photograph's rotation."""
+    is_plain = picture.mode in ("RGB", "L", "P", "1") and not picture.has_transparency_data
+    return picture.format in SENDABLE and is_plain and picture.getexif().get(ExifTags.Orientation, 1) == 1

@@ -87,6 +87,8 @@ def unpack(archive: Path) -> Path:
             with runkit.atomic_path(target) as partial:
                 if archive.suffix == ".zip":
                     shutil.unpack_archive(archive, partial)
+                elif not hasattr(tarfile, "data_filter"):
+                    raise UserError(f"unpacking {archive} safely needs Python 3.11.4 or later")
                 else:
                     shutil.unpack_archive(archive, partial, filter="data")
         except (tarfile.TarError, zipfile.BadZipFile, EOFError) as error:

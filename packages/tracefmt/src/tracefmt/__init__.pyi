@@ -4,6 +4,7 @@ from .examples import FORMAT_VERSION as FORMAT_VERSION
 from .examples import Example as Example
 from .examples import Message as Message
 from .examples import Part as Part
+from .examples import example_from_row as example_from_row
 from .examples import make_example as make_example
 from .examples import read_examples as read_examples
 from .examples import without_thinking as without_thinking
@@ -12,7 +13,6 @@ from .exports import export as export
 from .markers import COT as COT
 from .markers import escape as escape
 from .markers import escape_tags as escape_tags
-from .markers import page_label as page_label
 from .markers import printable as printable
 from .pictures import load_picture as load_picture
 from .prompts import document_parts as document_parts
@@ -20,7 +20,6 @@ from .prompts import system_prompt as system_prompt
 from .prompts import uses_cot as uses_cot
 from .replies import ParsedReply as ParsedReply
 from .replies import parse_reply as parse_reply
-from .replies import without_answer_tags as without_answer_tags
 from .review import Card as Card
 from .review import Exhibit as Exhibit
 from .review import example_card as example_card

@@ -1,11 +1,12 @@
 """Image files as a person sees them: upright, opaque and in RGB."""
 
 from pathlib import Path
+from typing import BinaryIO
 
 from PIL import Image, ImageOps
 
 
-def load_picture(path: Path, max_side: int, frame: int = 0) -> Image.Image:
+def load_picture(path: Path | BinaryIO, max_side: int, frame: int = 0) -> Image.Image:
     """The image on white, shrunk to `max_side` if it is larger."""
     with Image.open(path) as file:
         file.seek(frame)

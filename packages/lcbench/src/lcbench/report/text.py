@@ -8,23 +8,27 @@ import runkit
 from lcbench.comparison import Comparison
 from lcbench.report.tables import Table, as_comparison, benchmark_tables, notes, overview
 from lcbench.results import Result
+from tracefmt import printable
 
 TERMINAL_DIFFERENCES, MARKDOWN_DIFFERENCES = 5, 50
 
 _MARKUP = re.compile(r"[\\`*|<>&$~\[\]]|(?<![^\W_])_|_(?![^\W_])")
-_CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f]")
 
 
 def print_report(subject: Result | Comparison) -> None:
     comparison = as_comparison(subject)
     for name in comparison.results:
         for table in benchmark_tables(comparison, name, TERMINAL_DIFFERENCES):
-            # A model's reply must not steer the terminal.
-            runkit.print_table(*table[:2], [[_CONTROL.sub(" ", cell) for cell in row] for row in table.rows])
+            _print_table(table)
         for note in notes(comparison, name):
-            click.echo(note)
+            click.echo(printable(note))
     for table in overview(comparison):
-        runkit.print_table(*table)
+        _print_table(table)
+
+
+def _print_table(table: Table) -> None:
+    columns, *rows = (list(map(printable, row)) for row in (table.columns, *table.rows))
+    runkit.print_table(table.title, columns, rows)
 
 
 def markdown_report(subject: Result | Comparison) -> str:
@@ -43,4 +47,4 @@ def _table(table: Table, heading: str) -> str:
 
 
 def _escape(text: str) -> str:
-    return _MARKUP.sub(r"\\\g<0>", _CONTROL.sub(" ", text))
+    return _MARKUP.sub(r"\\\g<0>", printable(" ".join(text.split())))
