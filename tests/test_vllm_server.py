@@ -6,11 +6,13 @@ import re
 import subprocess
 import urllib.error
 import urllib.request
+from pathlib import Path
 
 import pytest
 import transformers
 
 import geometry_teacher
+import pagescore
 from fake_server import FakeServer
 from processes import command, serving
 from teachers import teach, write_pdf
@@ -166,3 +168,14 @@ async def test_vllm_is_recognised_and_so_is_its_moving_of_images(origin, sent, t
     ]
     with serving(arguments, tmp_path / "log") as flattening:
         assert await moves_images(flattening)
+
+
+def test_vllms_grammar_lets_evidence_hold_quotes_lines_and_latex():
+    schema = pagescore.page_request(Image(b""), 1, pagescore.Question("Why?"), pagescore.Scoring()).schema
+    reply = json.dumps({"evidence": 'A "title",\nand \\frac', "relevance_score": 8.3})
+    script = """
+import sys, xgrammar, xgrammar.testing
+assert xgrammar.testing._is_grammar_accept_string(xgrammar.Grammar.from_json_schema(sys.argv[1]), sys.argv[2])
+"""
+    python = Path(os.environ["VLLM_COMMAND"]).with_name("python")
+    assert not subprocess.run([python, "-c", script, json.dumps(schema), reply]).returncode

@@ -76,11 +76,12 @@ async def test_every_kind_of_request_reaches_the_engine_as_meant(engine, tmp_pat
     hot = Request(
         (user("Go <image>"),), Sampling(temperature=0.7, max_tokens=48_000), schema={"type": "object"}
     )
+    prefill = Request((user("Solve"), assistant("<think>So")), regex="[ab]")
     async with Models(tmp_path / "replies.sqlite") as models:
         client = await models.client(spec)
         reply = await client.reply(Request((user("Page 1:", page, "Page 2:", page, "Why?"),)))
         await client.reply(hot)
-        await client.reply(Request((user("Solve"), assistant("<think>So")), regex="[ab]"))
+        await client.reply(prefill)
         await client.reply(Request(prompt="Q:", sampling=Sampling(stop=("\n",), max_tokens=20)))
         for parts in (["word " * 5000], [page] * 5):
             with pytest.raises(vlmcall.RequestRefused, match=r"^too long"):
@@ -90,10 +91,10 @@ async def test_every_kind_of_request_reaches_the_engine_as_meant(engine, tmp_pat
     assert (reply.text, reply.output_tokens, reply.cut_off, greedy.temperature) == ("two words", 2, False, 0)
     assert pages.index("Page 1:") < pages.index("<image>") < pages.index("Page 2:") < pages.rindex("<image>")
     assert "<image>" not in quoted
-    assert (sampled.seed, sampled.top_k, sampled.structured_outputs.json) == (hot.seed, 0, {"type": "object"})
+    assert (sampled.top_k, sampled.structured_outputs.json) == (0, {"type": "object"})
     assert 4000 < sampled.max_tokens < 4096
     assert prefilled.endswith("<think>So")
-    assert patterned.structured_outputs.regex == "[ab]"
+    assert (patterned.structured_outputs.regex, patterned.seed) == ("[ab]", prefill.seed)
     assert (raw, stopped.stop, stopped.max_tokens) == ("Q:", ["\n"], 20)
     assert not greedy.skip_special_tokens
 
