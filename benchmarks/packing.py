@@ -1,6 +1,6 @@
 """How full the packs are, how long planning takes, and how activation memory falls with the ranks.
 
-    uv run python benchmarks/packing.py [--part plan|memory] [--examples 50000] [--json]
+    uv run python benchmarks/packing.py [--part plan|memory] [--examples 50000] [--model NAME] [--json]
 
 `plan` times the whole `cpsft plan` command on a long-tailed set in the paper's two stages, without sharing.
 Its pages are 60,000 files in three shapes, which the examples draw on. Exits with 1 if a target is missed.
@@ -29,7 +29,7 @@ import tracefmt
 FILES = 60_000
 SHAPES = [(1082, 1400), (990, 1400), (1400, 788)]
 RECIPE = """
-model = "model"
+model = MODEL
 data = "examples.jsonl"
 out = "run"
 [train]
@@ -82,12 +82,12 @@ def write_long_tailed(folder: Path, counts: list[int]) -> None:
     for number in range(FILES):
         os.link(folder / f"{number // 500 % len(SHAPES)}.jpg", folder / "pages" / f"{number}.jpg")
     runkit.write_jsonl(folder / "examples.jsonl", long_tailed_rows(counts))
-    (folder / "config.toml").write_text(RECIPE)
 
 
-def measure_plan(folder: Path, examples: int) -> dict[str, Any]:
+def measure_plan(folder: Path, examples: int, model: str | None) -> dict[str, Any]:
     counts = page_counts(examples)
     write_long_tailed(folder, counts)
+    (folder / "config.toml").write_text(RECIPE.replace("MODEL", json.dumps(model or "model")))
     started = time.perf_counter()
     output = subprocess.check_output(
         [sys.executable, "-m", "cpsft", "plan", folder / "config.toml", "--json"]
@@ -136,10 +136,11 @@ def measure_memory(folder: Path) -> dict[str, Any]:
 @click.command()
 @click.option("--part", type=click.Choice(["plan", "memory"]), help="Default: both.")
 @click.option("--examples", default=50_000, show_default=True)
+@click.option("--model", help="Plan with this hub model's tokenizer and template. Default: a toy Qwen3-VL's.")
 @runkit.json_option
-def main(part: str | None, examples: int, as_json: bool) -> None:
+def main(part: str | None, examples: int, model: str | None, as_json: bool) -> None:
     with tempfile.TemporaryDirectory() as name:
-        figures = measure_plan(Path(name), examples) if part != "memory" else {}
+        figures = measure_plan(Path(name), examples, model) if part != "memory" else {}
         figures |= measure_memory(Path(name)) if part != "plan" else {}
     if as_json:
         runkit.print_json(figures)

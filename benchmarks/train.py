@@ -3,7 +3,8 @@
     uv run nox -s train_benchmark -- --json     # installs each peer in an environment of its own
     uv run python benchmarks/train.py --swift PYTHON --trl PYTHON [--case ratio] [--json]
 
-Each ratio is the faster peer's time over ours. Exits with 1 if a target is missed.
+Each ratio is the faster peer's time over ours. A case with a target runs both peers; one without runs only
+the peer that was faster in the case before. Exits with 1 if a target is missed.
 """
 
 import os
@@ -30,19 +31,21 @@ class Case(NamedTuple):
 CASES = {
     "ratio": Case((1, 2, 3, 5, 10, 24), 4, target=2.5),
     "ratio_unshared": Case((1, 2, 3, 5, 10, 24), 1, target=1.0),
-    "ratio_8_questions": Case((1, 7), 8),
-    "ratio_trained_tower": Case((1, 7), 4, tower=True),
+    "ratio_8_questions": Case((6,), 8),
+    "ratio_trained_tower": Case((6,), 4, tower=True),
 }
 SIDE = 728
+# cpsft asks torch for huge pages itself, so the peers get them too. Bytecode is kept to shorten their starts.
+ENVIRONMENT = os.environ | {"HF_HUB_OFFLINE": "1", "THP_MEM_ALLOC_ENABLE": "1", "PYTHONDONTWRITEBYTECODE": ""}
 
 
 def run_tool(tool: str, python: str, model: Path, data: Path, *, tower: bool = False) -> dict[str, Any]:
     with tempfile.TemporaryDirectory() as name:
         job, started = Path(name) / "job.json", time.perf_counter()
         runkit.write_json(job, {"model": str(model), "data": str(data), "out": f"{name}/out", "tower": tower})
-        offline = {"HF_HUB_OFFLINE": "1", "HF_DATASETS_CACHE": name, "MODELSCOPE_CACHE": name}
+        caches = {"HF_DATASETS_CACHE": name, "MODELSCOPE_CACHE": name}
         command = [python, str(Path(__file__).with_name("train_once.py")), tool, str(job)]
-        done = subprocess.run(command, env=os.environ | offline, capture_output=True, text=True, check=False)
+        done = subprocess.run(command, env=ENVIRONMENT | caches, capture_output=True, text=True, check=False)
         if done.returncode:
             raise click.ClickException(f"{tool} failed:\n{done.stderr[-3000:]}")
         whole = round(time.perf_counter() - started, 1)
@@ -61,23 +64,24 @@ def compare(pythons: dict[str, str], model: Path, data: Path, *, tower: bool = F
 
 
 @click.command()
-@click.option("--swift", help="The Python of an environment with ms-swift.")
-@click.option("--trl", help="The Python of an environment with TRL.")
+@click.option("--swift", required=True, help="The Python of an environment with ms-swift.")
+@click.option("--trl", required=True, help="The Python of an environment with TRL.")
 @click.option("--case", "names", multiple=True, type=click.Choice(list(CASES)), help="Default: all.")
 @runkit.json_option
-def main(swift: str | None, trl: str | None, names: tuple[str, ...], as_json: bool) -> None:
+def main(swift: str, trl: str, names: tuple[str, ...], as_json: bool) -> None:
     from tiny_models import tiny_model
 
-    peers = {tool: python for tool, python in {"ms-swift": swift, "trl": trl}.items() if python}
-    if not peers:
-        raise click.UsageError("give --swift, --trl or both")
+    peers = faster = {"ms-swift": swift, "trl": trl}
     ratios, runs = {}, {}
     with tempfile.TemporaryDirectory() as folder:
         model = tiny_model("qwen3_vl", Path(folder) / "model", **SIZES["small"])
         for name in names or CASES:
-            case, pythons = CASES[name], {"cpsft": sys.executable} | peers
+            case = CASES[name]
+            pythons = {"cpsft": sys.executable} | (peers if case.target else faster)
             data = write_documents(Path(folder) / name, case.pages, case.questions, SIDE)
             ratios[name], runs[name] = compare(pythons, model, data, tower=case.tower)
+            _, best = min((run["seconds"], tool) for tool, run in runs[name].items() if tool in peers)
+            faster = {best: peers[best]}
     if as_json:
         runkit.print_json(ratios | {"runs": runs})
     else:

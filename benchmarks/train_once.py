@@ -1,7 +1,7 @@
 """One timed training run, in the tool's own environment: `python train_once.py TOOL JOB.json`.
 
-A peer is timed over its training loop alone. cpsft is timed over all of `train()`, which also loads the
-model, plans, fills its cache and writes the result; on a GPU, writing is left out, as it is for the peers.
+Every tool is timed over its training loop: from asking for the first batch to the end of the last step, with
+image loading and any caching inside. Imports, loading the model, indexing the data and saving are outside.
 """
 
 import json
@@ -28,13 +28,9 @@ def flat(message: dict) -> dict:
 
 
 def run_cpsft(job: dict) -> tuple[float, int]:
-    # Imported before the clock starts, as the peers' are.
-    import transformers.models.qwen3_vl.modeling_qwen3_vl
-    import transformers.models.qwen3_vl.processing_qwen3_vl  # noqa: F401
-
     import cpsft
     from cpsft.loop import StageRun
-    from cpsft.training import train
+    from cpsft.records import Checkpoints
 
     training = cpsft.Training(
         examples_per_step=STEP,
@@ -43,11 +39,20 @@ def run_cpsft(job: dict) -> tuple[float, int]:
         activation_checkpointing=GPU,
     )
     config = cpsft.TrainConfig(model=job["model"], data=job["data"], out=job["out"], train=training)
-    with mock.patch.object(StageRun, "write_model", (lambda *_: None) if GPU else StageRun.write_model):
+    loop, seconds = StageRun.train, []
+
+    def timed_loop(*arguments: object) -> None:
         started = time.perf_counter()
-        train(config)
-        seconds = time.perf_counter() - started
-    return seconds, cpsft.plan(config).report()["stages"][0]["tokens"]
+        loop(*arguments)
+        seconds.append(time.perf_counter() - started)
+
+    # As the peers' `save_strategy` does, this leaves out the checkpoint and the model.
+    with (
+        mock.patch.multiple(StageRun, train=timed_loop, write_model=mock.DEFAULT),
+        mock.patch.object(Checkpoints, "save"),
+    ):
+        cpsft.train(config)
+    return seconds[0], cpsft.plan(config).report()["stages"][0]["tokens"]
 
 
 def trainer_settings(job: dict) -> dict:
@@ -62,7 +67,8 @@ def trainer_settings(job: dict) -> dict:
         "gradient_checkpointing": GPU,
         "bf16": GPU,
         "use_cpu": not GPU,
-        "dataloader_num_workers": 4 if GPU else 0,
+        # A CPU trains far slower than one worker loads, so a second would only take a core from training.
+        "dataloader_num_workers": 4 if GPU else 1,
         "save_strategy": "no",
         "report_to": "none",
         "include_num_input_tokens_seen": True,

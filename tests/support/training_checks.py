@@ -2,6 +2,7 @@
 
 import contextlib
 import ctypes
+import gc
 import importlib.machinery
 import importlib.util
 import itertools
@@ -11,6 +12,7 @@ import pickle
 import signal
 import sys
 import threading
+import weakref
 from pathlib import Path
 from unittest import mock
 
@@ -158,6 +160,46 @@ def train_with_sigterm(config, after_step):
         return taken, cpsft.train(config)
 
 
+def with_partitioning(function, *arguments):
+    """Call `function` with DeepSpeed's limits so low that it treats a tiny model as it does a large one."""
+    from cpsft import zero
+
+    real_config = zero._config
+
+    def config(*settings):
+        values = real_config(*settings)
+        values["zero_optimization"] |= {
+            "stage3_param_persistence_threshold": 0,
+            "stage3_max_reuse_distance": 0,
+            **dict.fromkeys(("reduce_bucket_size", "allgather_bucket_size", "sub_group_size"), 20_000),
+            "stage3_prefetch_bucket_size": 10_000,
+        }
+        return values
+
+    with mock.patch.object(zero, "_config", config):
+        return function(*arguments)
+
+
+def share_of_weights_kept(config):
+    """How much of the decoder's linear layers is still in this rank's memory after a forward pass."""
+    gathered = []
+    with joined_world() as world:
+        run, stage = stage_run(config, world)
+        for layer in run.model.decoder.modules():
+            if isinstance(layer, torch.nn.Linear):
+                layer.register_forward_pre_hook(
+                    lambda layer, _: gathered.append(
+                        (weakref.ref(layer.weight.untyped_storage()), layer.weight.nbytes)
+                    )
+                )
+        loss = run.engine.loss(run.loader.load(run.own_packs(stage.steps[0])[0]))
+        kept = sum(size for storage, size in gathered if storage() is not None and storage().nbytes())
+        share = kept / sum(size for _, size in gathered)
+        run.engine.backward(loss)
+        run.engine.close()
+        return share
+
+
 def stage_run(config, world):
     ruler = Ruler(load_family(config.model), config.train)
     plan = make_plan(config, ruler)
@@ -298,5 +340,8 @@ if __name__ == "__main__":
     work = Path(sys.argv[1])
     with joined_world() as everyone:
         todo = pickle.loads((work / "cases").read_bytes())
-        done = {name: function(*arguments) for name, (function, *arguments) in todo.items()}
+        done = {}
+        for name, (function, *arguments) in todo.items():
+            gc.freeze()  # DeepSpeed collects garbage many times a run, and would walk all imports each time
+            done[name] = function(*arguments)
         (work / f"results-{everyone.rank}").write_bytes(pickle.dumps(done))

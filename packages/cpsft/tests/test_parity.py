@@ -121,6 +121,27 @@ def test_frozen_tower_gets_no_gradient_and_leaves_the_rest_alone(configure, refe
     assert relative_error(gradients, expected) < 1e-5
 
 
+@pytest.mark.skipif(not torch.backends.mkldnn.is_available(), reason="this torch has no oneDNN")
+@pytest.mark.parametrize("family", ["qwen2_5_vl", "idefics3"])
+def test_onednn_products_and_tiled_attention_give_the_same_gradients(
+    configure, reference, monkeypatch, family
+):
+    monkeypatch.setattr("cpsft.linear._amd_avx512", lambda: True)
+    monkeypatch.setattr("cpsft.linear.SMALLEST", 1)
+    monkeypatch.setattr("cpsft.attention.tiles.QUERIES", 50)
+    monkeypatch.setattr("cpsft.attention.tiles.KEYS", 37)
+    assert_same(packed_gradients(configure(family, **WHOLE)), reference(family))
+
+
+@pytest.mark.slow
+def test_a_ring_of_eight_rounds_a_deep_model_no_worse_than_one_rank(configure, tmp_path):
+    deep = {"model": str(tiny_model("qwen3_vl", tmp_path / "model", text={"num_hidden_layers": 12}))}
+    config = configure(**WHOLE, precision="bf16").model_copy(update=deep)
+    _, gradients = on_ranks(8, {"deep": (packed_gradients, config)}, tmp_path)["deep"][-1]
+    _, exact = stock_gradients(config.model, config.data)
+    assert relative_error(gradients, exact) < 1.25 * relative_error(packed_gradients(config)[1], exact) < 0.05
+
+
 def test_logits_in_chunks_give_the_same_gradients(configure, reference, monkeypatch):
     monkeypatch.setattr("cpsft.loss.LOGITS_AT_ONCE", 2000)
     assert_same(packed_gradients(configure(**WHOLE)), reference("qwen3_vl"))

@@ -87,6 +87,9 @@ def test_a_mix_is_drawn_by_weight(configure, tmp_path):
     assert drawn == {"main": 20, "first": 12, "second": 4}
     with pytest.raises(UserError, match="needs 30 examples from"):
         plan(40)
+    absent = cpsft.Mix(name="m", examples=1, sources=[cpsft.Source(path=tmp_path / "absent")])
+    with pytest.raises(UserError, match="absent does not exist"):
+        cpsft.check_model(configure().model, cpsft.Training(mixes=[absent]))
 
 
 def test_worker_processes_give_the_same_plan(configure, tmp_path, monkeypatch):
@@ -129,6 +132,11 @@ def test_dynamic_rotary_positions_are_accepted_only_while_they_stay_fixed(config
     assert cpsft.plan(configure().model_copy(update=model)).stages[0].pack_tokens == 32768
     with pytest.raises(UserError, match="rescales its rotary positions past 32768"):
         cpsft.plan(configure(pack_tokens=40000).model_copy(update=model))
+
+
+def test_a_16_bit_scan_keeps_its_greys(tmp_path):
+    Image.new("I;16", (4, 4), 100 * 257).save(path := str(tmp_path / "scan.png"))
+    assert load_image(path, (4, 4)).getpixel((0, 0)) == (100, 100, 100)
 
 
 def test_photos_are_upright_and_clear_backgrounds_white(tmp_path):

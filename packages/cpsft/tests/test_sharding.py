@@ -5,16 +5,18 @@ import torch
 
 import cpsft
 import tracefmt
-from tiny_models import tiny_model
+from tiny_models import FAMILIES, tiny_model
 from training_checks import (
     memory_growth_while_loading,
     on_ranks,
     packed_gradients,
     relative_error,
+    share_of_weights_kept,
     stock_gradients,
     stock_model,
     stock_training,
     train_with_sigterm,
+    with_partitioning,
 )
 
 # With Adam's usual epsilon, gradients that are zero but for rounding become full-sized steps.
@@ -29,9 +31,18 @@ EXACT = {
 }
 RESUMED = {
     "ZeRO-3 in bf16": {"zero": 3, "shard_ranks": 2, "precision": "bf16"},
-    "ZeRO-3 with LoRA": {"zero": 3, "lora": cpsft.Lora(), "train_tower": False},
+    "ZeRO-3 with LoRA": {
+        "zero": 3,
+        "lora": cpsft.Lora(),
+        "train_tower": False,
+        "activation_checkpointing": True,
+    },
     "ZeRO-2 in bf16": {"zero": 2, "precision": "bf16"},
 }
+OTHER_FAMILIES = [family for family in FAMILIES if family != "qwen3_vl"]
+STAGES = [cpsft.Stage(max_pages=1, shard_ranks=2), cpsft.Stage(max_pages=2, context_parallel=4)]
+# Far below what a bf16 weight can take up.
+SMALL_STEP = {"precision": "bf16", "learning_rate": 1e-6, "epochs": 1}
 
 
 @pytest.fixture(scope="module")
@@ -45,6 +56,12 @@ def runs(configure, data, tmp_path_factory):
     cases |= {
         f"{name}, resumed": (train_with_sigterm, config(settings), 1) for name, settings in RESUMED.items()
     }
+    for family in OTHER_FAMILIES:
+        cases[family] = cpsft.train, configure(family, **THREE_STEPS | {"zero": 3, "epochs": 2})
+    cases["stages"] = cpsft.train, config({"zero": 3, "stages": STAGES, "epochs": 1})
+    for zero in (2, 3):
+        cases["small step", zero] = cpsft.train, configure(**THREE_STEPS | SMALL_STEP, zero=zero)
+    cases["kept"] = share_of_weights_kept, configure(zero=3, activation_checkpointing=False)
     cases["loading"] = (
         memory_growth_while_loading,
         configure("text", zero=3).model_copy(update={"model": str(folder)}),
@@ -56,7 +73,8 @@ def runs(configure, data, tmp_path_factory):
     brief = tracefmt.make_example("brief", system=None, user=["long " * 60], answer="4")
     tracefmt.write_examples(folder / "brief.jsonl", [brief])
     cases["brief"] = packed_gradients, configure(**whole, file=folder / "brief.jsonl")
-    results = on_ranks(4, cases, tmp_path_factory.mktemp("ranks"))
+    partitioned = {name: (with_partitioning, *case) for name, case in cases.items()}
+    results = on_ranks(4, partitioned, tmp_path_factory.mktemp("ranks"))
     return {name: (cases[name][1], by_rank[-1]) for name, by_rank in results.items()}
 
 
@@ -68,13 +86,13 @@ def update(after, config):
     return {name: after[name] - before for name, before in weights(config.model).items()}
 
 
-@pytest.mark.parametrize("name", EXACT)
-def test_three_steps_match_one_process(runs, name):
+@pytest.mark.parametrize("name", [*EXACT, *OTHER_FAMILIES])
+def test_steps_match_one_process(runs, name):
     config, summary = runs[name]
     losses, norms, expected = stock_training(config)
     assert summary.losses == pytest.approx(losses, rel=1e-5)
     assert summary.gradient_norms == pytest.approx(norms, rel=1e-5)
-    assert summary.held_out_losses[0] == pytest.approx(losses[0], rel=1e-5)
+    assert summary.held_out_losses[:1] == pytest.approx(losses[:1] if config.held_out else [], rel=1e-5)
     assert relative_error(weights(summary.model), expected) < 1e-5
     assert relative_error(update(weights(summary.model), config), update(expected, config)) < 1e-4
 
@@ -91,6 +109,27 @@ def test_sharded_adapters_match_one_process(runs, configure):
         configure(**THREE_STEPS | RESUMED["ZeRO-3 with LoRA"] | {"zero": 0, "context_parallel": 1})
     )
     assert relative_error(update(weights(summary.model), config), update(weights(alone.model), config)) < 1e-3
+
+
+def test_two_sharded_stages_match_one_process(runs, configure):
+    config, summary = runs["stages"]
+    stages = [cpsft.Stage(max_pages=stage.max_pages) for stage in STAGES]
+    alone = cpsft.train(configure(**THREE_STEPS | {"context_parallel": 1, "stages": stages, "epochs": 1}))
+    assert summary.steps == 2
+    assert summary.losses == pytest.approx(alone.losses, rel=1e-5)
+    assert relative_error(update(weights(summary.model), config), update(weights(alone.model), config)) < 1e-3
+
+
+@pytest.mark.parametrize("zero", [0, 2, 3])
+def test_an_update_too_small_for_bf16_reaches_an_fp32_output(runs, configure, zero):
+    config = configure(**THREE_STEPS | SMALL_STEP | {"context_parallel": 1})
+    summary = runs["small step", zero][1] if zero else cpsft.train(config)
+    expected = update(stock_training(config)[2], config)
+    assert relative_error(update(weights(summary.model), config), expected) < 0.2
+
+
+def test_zero_3_lets_go_of_a_layers_weights_after_its_forward_pass(runs):
+    assert runs["kept"][1] < 0.2
 
 
 @pytest.mark.parametrize("name", RESUMED)

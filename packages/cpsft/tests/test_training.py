@@ -1,5 +1,10 @@
+import contextlib
 import json
+import os
 import shutil
+import signal
+import subprocess
+import sys
 from pathlib import Path
 from unittest import mock
 
@@ -12,9 +17,10 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 import cpsft
 from cpsft.cli import main
 from cpsft.engine import Replicated
-from cpsft.records import Record
+from cpsft.export import export
+from cpsft.records import Checkpoints, Record
 from cpsft.tower import Tower
-from runkit import Run, UserError
+from runkit import Run, Unfinished, UserError
 from tiny_models import FAMILIES, tiny_model
 from training_checks import relative_error, stock_gradients, stock_model, stock_training, train_with_sigterm
 
@@ -92,6 +98,46 @@ def test_a_crash_while_saving_leaves_the_checkpoint_before(configure):
     assert not list(config.out.glob("checkpoints/stage-*"))
 
 
+def test_a_kill_while_writing_the_model_costs_no_step(configure):
+    config = configure(**QUICK)
+    with mock.patch("cpsft.loop.export", side_effect=KeyboardInterrupt), pytest.raises(KeyboardInterrupt):
+        cpsft.train(config)
+    steps, resumed = train_with_sigterm(config, None)
+    assert steps == [[], []]
+    whole = cpsft.train(configure(**QUICK))
+    torch.testing.assert_close(tensors(resumed.model), tensors(whole.model), rtol=0, atol=0)
+
+
+def test_sigterm_while_writing_the_model_stops_once_it_is_whole(configure):
+    def signalled(*arguments):
+        assert callable(signal.getsignal(signal.SIGTERM))
+        os.kill(os.getpid(), signal.SIGTERM)
+        export(*arguments)
+
+    config = configure(**QUICK)
+    with mock.patch("cpsft.loop.export", signalled), pytest.raises(Unfinished, match="was written"):
+        cpsft.train(config)
+    assert len(Record.read(config.out / "model").losses) == 3
+
+
+@pytest.mark.parametrize("stopped_after", [2, 3])
+def test_other_held_out_examples_are_measured_without_training_again(configure, data, stopped_after):
+    config = configure(**QUICK, held_out=data("qwen3_vl"), checkpoint_steps=1)
+    save = Checkpoints.save
+
+    def save_and_stop(checkpoints, engine, record):
+        save(checkpoints, engine, record)
+        if len(record.losses) == stopped_after < 3:
+            raise KeyboardInterrupt
+
+    with mock.patch.object(Checkpoints, "save", save_and_stop), contextlib.suppress(KeyboardInterrupt):
+        cpsft.train(config)
+    steps, summary = train_with_sigterm(config.model_copy(update={"held_out": data("text")}), None)
+    assert steps == [[3] if stopped_after < 3 else [], []]
+    expected = [stock_gradients(folder, data("text"))[0] for folder in (config.model, summary.model)]
+    assert summary.held_out_losses == pytest.approx(expected, rel=1e-5)
+
+
 def test_a_changed_setting_trains_again_but_a_change_of_mechanics_does_not(configure):
     config = configure(**QUICK)
     first = cpsft.train(config)
@@ -159,17 +205,36 @@ def test_a_record_of_the_first_format_opens():
     assert (record.losses, record.held_out_losses) == ([5.5, 5.25], {"0": 5.75})
 
 
-def test_the_commands_plan_and_train_on_two_ranks(configure, models, data, tmp_path):
+@pytest.fixture
+def recipe(models, data, tmp_path):
     shutil.copytree(data("qwen3_vl").parent, tmp_path / "data")
     (recipe := tmp_path / "config.toml").write_text(
         f"model = '{models('qwen3_vl')}'\ndata = 'data/examples.jsonl'\nout = 'run'\n"
         "[train]\nranks = 2\nexamples_per_step = 2\nlearning_rate = 1e-3\n"
     )
+    return recipe
+
+
+def test_the_commands_plan_and_train_on_two_ranks(configure, recipe, tmp_path):
     assert "after sharing prefixes" in CliRunner().invoke(main, ["plan", str(recipe)]).stdout
     assert not (tmp_path / "run").exists()
     report = json.loads(CliRunner().invoke(main, ["train", str(recipe), "--json"]).stdout)
     assert report["model"] == str(tmp_path / "run" / "model")
     assert report["losses"] == pytest.approx(cpsft.train(configure(**QUICK)).losses, rel=1e-4)
+
+
+def test_torchrun_trains_and_only_the_first_rank_reports(configure, recipe):
+    # torchrun listens on every interface, so it gets a network of its own.
+    isolated = ["unshare", "--map-root-user", "--net", "sh", "-c", 'ip link set lo up && exec "$@"', "sh"]
+    if not shutil.which("unshare") or subprocess.run([*isolated, "true"], check=False).returncode:
+        pytest.skip("no loopback-only network namespace can be had here")
+    torchrun = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node", "2"]
+    torchrun += ["--master-addr", "127.0.0.1", "--master-port", "29500"]
+    output = subprocess.check_output(
+        [*isolated, *torchrun, "-m", "cpsft", "train", recipe, "--json"],
+        env=os.environ | {"GLOO_SOCKET_IFNAME": "lo"},
+    )
+    assert json.loads(output)["losses"] == pytest.approx(cpsft.train(configure(**QUICK)).losses, rel=1e-4)
 
 
 @pytest.mark.parametrize(

@@ -1,25 +1,22 @@
 """From an example to tokens and the spans to learn, through the model's own chat template."""
 
-import itertools
 import re
-from functools import lru_cache
 from typing import Any, NamedTuple
 
 import jinja2
-from transformers.utils.chat_template_utils import render_jinja_template
+from transformers.utils.chat_template_utils import _compile_jinja_template
 
 from cpsft.families.base import Family
+from cpsft.words import CUT, Encoder
 from runkit import Dropped, UserError, one_line
 from tracefmt import Example, Message
 
 Turn = dict[str, Any]
 
-# A Unicode non-character. Put inside a control token's spelling, it marks a cut that keeps it plain text.
-_CUT = "\ufdd0"
 _TAGS = {"<think>", "</think>", "<answer>", "</answer>", "<cot>"}
 _OPEN_THINKING = re.compile(r"<think>\s*$")
 _HEADER = 80
-"""Characters enough for a turn's header or a page's label."""
+"""Characters enough for a turn's header."""
 _IMAGE = {"type": "image"}
 
 
@@ -39,20 +36,20 @@ class Chat:
         if not self._template:
             raise UserError(f"the model in {family.folder} has no chat template; add a chat_template.jinja")
         self._variables = family.tokenizer.special_tokens_map
-        self._backend: Any = getattr(family.tokenizer, "backend_tokenizer", None)
-        if self._backend is None:
+        backend: Any = getattr(family.tokenizer, "backend_tokenizer", None)
+        if backend is None:
             raise UserError(
                 f"the tokenizer in {family.folder} loads as {type(family.tokenizer).__name__}; "
                 "give a model folder with a tokenizer.json and no tekken.json"
             )
-        self._backend.no_truncation()
-        self._backend.no_padding()
+        backend.no_truncation()
+        backend.no_padding()
 
         added = family.tokenizer.added_tokens_decoder.values()
         controls = {token.content for token in added if token.special} | {family.image_token}
         self._control = re.compile("|".join(map(re.escape, sorted(controls - _TAGS - {""}, reverse=True))))
-        self._encode_label = lru_cache(maxsize=4096)(self._encode_piece)
-        adds_start = family.tower and self._backend.encode("").ids[:1] == [family.tokenizer.bos_token_id]
+        self._encoder = Encoder(backend)
+        adds_start = family.tower and backend.encode("").ids[:1] == [family.tokenizer.bos_token_id]
         self._start = [family.tokenizer.bos_token_id] if adds_start else []
         self._typed_text = bool(family.tower) and self._takes_typed_text()
         self._image_text = self._probe_image_text() if family.tower else None
@@ -78,10 +75,11 @@ class Chat:
         return self._tokens(text, replies)
 
     def _render(self, turns: list[Turn], *, prompt: bool = False) -> str:
-        texts, _ = render_jinja_template(
-            [turns], chat_template=self._template, add_generation_prompt=prompt, **self._variables
+        # transformers' own wrapper spends as long on copying the turns as the template does on writing them.
+        text: str = _compile_jinja_template(self._template).render(
+            messages=turns, add_generation_prompt=prompt, tools=None, documents=None, **self._variables
         )
-        return str(texts[0])
+        return text
 
     def _turn(self, message: Message) -> Turn:
         texts = [part.text for part in message.content]
@@ -95,7 +93,7 @@ class Chat:
         return {"role": message.role, "content": _parts(_collapsed(texts, self._image_text))}
 
     def _as_text(self, text: str) -> str:
-        return self._control.sub(lambda token: f"{token[0][0]}{_CUT}{token[0][1:]}", text)
+        return self._control.sub(lambda token: f"{token[0][0]}{CUT}{token[0][1:]}", text)
 
     def _reply_edges(self, text: str, turns: list[Turn], index: int, reply: str) -> tuple[int, int]:
         """Where the model takes over from its prompt, and where the stop token stands."""
@@ -137,29 +135,21 @@ class Chat:
     def _encode(self, text: str) -> list[int]:
         image = self._family.image_token
         first, *rest = text.split(image) if image else [text]
-        tokens: list[int] = []
-        for piece in (first, *map(image.__add__, rest)):
-            # The page labels between images are the same in every example.
-            tokens += self._encode_label(piece) if len(piece) < _HEADER else self._encode_piece(piece)
-        return tokens
-
-    def _encode_piece(self, piece: str) -> list[int]:
-        parts = self._backend.encode_batch_fast(piece.split(_CUT), add_special_tokens=False)
-        return list(itertools.chain.from_iterable([part.ids for part in parts]))
+        return self._encoder.encode([first, *[image + piece for piece in rest]])
 
     def _takes_typed_text(self) -> bool:
-        turns = [{"role": role, "content": _parts([_CUT])} for role in ("user", "assistant")]
+        turns = [{"role": role, "content": _parts([CUT])} for role in ("user", "assistant")]
         try:
-            return self._render(turns).count(_CUT) == 2
+            return self._render(turns).count(CUT) == 2
         except (jinja2.TemplateError, TypeError):
             return False
 
     def _probe_image_text(self) -> str | None:
         """What the template writes for an image, provided that it does nothing but join a message's parts."""
-        texts = ["a", None, f" b{_CUT}", None, f"{_CUT}c\n", " d ", None, None, "e ", None, "f"]
+        texts = ["a", None, f" b{CUT}", None, f"{CUT}c\n", " d ", None, None, "e ", None, "f"]
         try:
             whole = self._render([{"role": "user", "content": _parts(texts)}])
-            image = whole.partition(_CUT)[2].partition(_CUT)[0]
+            image = whole.partition(CUT)[2].partition(CUT)[0]
             short = self._render([{"role": "user", "content": _parts(_collapsed(texts, image))}])
         except (jinja2.TemplateError, TypeError):
             return None
@@ -179,4 +169,4 @@ def _collapsed(texts: list[str | None], image: str | None) -> list[str | None]:
 
 def _holds(text: str, part: str) -> bool:
     """Whether `part` is in `text`, white space aside."""
-    return part in text or "".join(part.split()) in "".join(text.replace(_CUT, "").split())
+    return part in text or "".join(part.split()) in "".join(text.replace(CUT, "").split())

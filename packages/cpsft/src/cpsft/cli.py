@@ -17,6 +17,7 @@ _config = click.argument("config", type=click.Path(path_type=Path))
 
 
 @click.group(cls=runkit.Commands)
+@click.version_option(package_name="tracemill-cpsft")
 def main() -> None:
     """Packed, context-parallel fine-tuning of vision-language models."""
 

@@ -117,14 +117,16 @@ class Training(Settings):
             raise ValueError("warmup and decay add up to more than the whole run; lower one of them")
         if self.attention == "ring-flash-attn" and self.share_prefixes:
             raise ValueError("ring-flash-attn cannot share prefixes; set share_prefixes = false")
-        if self.attention == "ring-flash-attn" and self.precision == "fp32":
-            raise ValueError('ring-flash-attn gives wrong gradients in fp32; set precision = "bf16"')
         if self.zero != 3 and (self.shard_ranks or any(stage.shard_ranks for stage in self.stages)):
             raise ValueError("shard_ranks needs zero = 3")
         limits = [stage.max_pages or float("inf") for stage in self.stages]
         if limits != sorted(limits):
             raise ValueError("stages go from short to long; order them by max_pages")
         return self
+
+    @property
+    def mix_files(self) -> list[Path]:
+        return [source.path for mix in self.mixes for source in mix.sources]
 
     def in_stage(self, index: int) -> Self:
         """These settings with one stage's own laid over them."""

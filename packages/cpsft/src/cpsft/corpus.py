@@ -1,16 +1,19 @@
 """Example files, known by each line's offset so that memory stays flat and any example is one seek away."""
 
 import codecs
-import json
 from collections.abc import Iterator
 from functools import lru_cache
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
+
+from pydantic_core import from_json
 
 from cpsft.config import Mix
 from runkit import UserError, seeded
-from tracefmt import Example, Part
-from tracefmt.examples import example_from_row
+from tracefmt import Example, Part, example_from_row
+
+_IMAGE_ROW = {"type": "image"}
+_IMAGE = Part(type="image")
 
 
 class Line(NamedTuple):
@@ -25,34 +28,43 @@ class Line(NamedTuple):
         with self.path.open("rb") as file:
             file.seek(self.offset)
             try:
-                row = json.loads(file.readline().decode("utf-8-sig"), object_hook=_known_part)
+                row = from_json(file.readline().removeprefix(codecs.BOM_UTF8).decode())
             except UnicodeDecodeError as error:
                 raise UserError(f"{self} is not UTF-8 text; save the file as UTF-8 JSONL") from error
-            except (json.JSONDecodeError, RecursionError) as error:
+            except ValueError as error:
                 raise UserError(f"{self} is not valid JSON; write one example on each line") from error
         if not isinstance(row, dict):
             raise UserError(f"{self} is not a JSON object; write one example on each line")
+        _reuse_parts(row.get("messages"))
         return example_from_row(row, self.path, self.number)
 
 
-def _known_part(value: dict[str, Any]) -> object:
+def _reuse_parts(messages: object) -> None:
     """Images and page labels make up most of a long example, so each is validated once, not once a page."""
-    kind, text = value.get("type"), value.get("text")
-    if kind == "image" and len(value) == 1:
-        return _part(None)
-    return (
-        _part(text) if kind == "text" and len(value) == 2 and type(text) is str and len(text) < 16 else value
-    )
+    for message in messages if type(messages) is list else ():
+        if type(message) is dict and type(parts := message.get("content")) is list:
+            message["content"] = [_IMAGE if part == _IMAGE_ROW else _known_text(part) for part in parts]
+
+
+def _known_text(part: object) -> object:
+    if type(part) is dict and len(part) == 2 and part.get("type") == "text":
+        text = part.get("text")
+        return _label(text) if type(text) is str and len(text) < 16 else part
+    return part
 
 
 @lru_cache(maxsize=4096)
-def _part(text: str | None) -> Part:
-    return Part(type="image" if text is None else "text", text=text)
+def _label(text: str) -> Part:
+    return Part(type="text", text=text)
+
+
+def check_file(path: Path) -> None:
+    if not path.is_file():
+        raise UserError(f"{path} {'is a folder' if path.exists() else 'does not exist'}; give a JSONL file")
 
 
 def lines_of(path: Path) -> list[Line]:
-    if not path.is_file():
-        raise UserError(f"{path} {'is a folder' if path.exists() else 'does not exist'}; give a JSONL file")
+    check_file(path)
     if not (lines := list(_lines(path))):
         raise UserError(f"{path} holds no examples")
     return lines

@@ -1,7 +1,6 @@
 """AdamW over a model that every rank holds whole, with fp32 master weights and gradients."""
 
 from collections.abc import Sequence
-from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
 from typing import Protocol
 
@@ -25,10 +24,10 @@ class Engine(Protocol):
     def step(self, learning_rate: float) -> float:
         """Clip, update and clear. Returns the gradient's norm before clipping."""
 
-    def exporting(self) -> AbstractContextManager[object]:
-        """The engine's last use: weights may be gathered inside it, and its memory is freed after."""
+    def master(self, parameter: Parameter) -> Tensor:
+        """A trained parameter's whole value in fp32. All ranks ask together."""
 
-    def gathered(self, parameters: Sequence[Parameter]) -> AbstractContextManager[object]: ...
+    def close(self) -> None: ...
 
     def save(self, folder: Path) -> None: ...
 
@@ -82,11 +81,11 @@ class Replicated:
         self._publish()
         return float(norm)
 
-    def exporting(self) -> AbstractContextManager[object]:
-        return nullcontext()
+    def master(self, parameter: Parameter) -> Tensor:
+        return dict(zip(self._parameters, self._masters, strict=True))[parameter]
 
-    def gathered(self, parameters: Sequence[Parameter]) -> AbstractContextManager[object]:
-        return nullcontext()
+    def close(self) -> None:
+        self._optimizer.state.clear()
 
     def save(self, folder: Path) -> None:
         if self._world.rank == 0:

@@ -1,8 +1,7 @@
 """Trained weights as a model folder with the base model's files, tensor names and number types."""
 
 import shutil
-from collections.abc import Callable, Mapping, Sequence
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -14,8 +13,6 @@ from torch.nn import Parameter
 from transformers.core_model_loading import revert_weight_conversion
 
 from runkit import UserError, read_json
-
-Gather = Callable[[Sequence[Parameter]], AbstractContextManager[object]]
 
 _INDEX = "model.safetensors.index.json"
 _SIDE_FILES = (".json", ".jinja", ".txt", ".model", ".tiktoken")
@@ -47,14 +44,18 @@ def check_names(stored: Mapping[str, Parameter], base: Path) -> None:
         )
 
 
+@torch.no_grad()
 def export(
     stored: Mapping[str, Parameter],
     decoder: torch.nn.Module,
     base: Path,
     folder: Path | None,
-    gather: Gather = nullcontext,
+    master: Callable[[Parameter], Tensor] = Tensor.float,
 ) -> None:
-    """Write one weight file at a time, adapters merged in. Ranks with no `folder` only help to gather."""
+    """Write one weight file at a time, adapters merged in. Ranks with no `folder` only help to gather.
+
+    `master` gives a trained parameter's whole value in fp32.
+    """
     adapted: dict[int, Any] = {
         id(part.get_parameter("base_layer.weight")): part
         for part in decoder.modules()
@@ -66,16 +67,21 @@ def export(
         if parameter is None or not (parameter.requires_grad or id(parameter) in adapted):
             return original
         layer = adapted.get(id(parameter))
-        with torch.no_grad(), gather(list(layer.parameters()) if layer else [parameter]):
-            if folder is None:
-                return original
-            value = original.float() + _adapter_delta(layer).cpu() if layer else parameter
-            if not layer and parameter.dtype == torch.bfloat16 != original.dtype:
-                # Training began from the base rounded to bf16, and that rounding is no part of the update.
-                value = original.float() + (parameter.cpu().float() - original.bfloat16().float())
-            if not value.isfinite().all():
-                raise UserError(f"the trained {name} is not finite; lower the learning rate")
-            return value.detach().to("cpu", original.dtype, copy=True).contiguous()
+        sources = [layer.lora_B["default"].weight, layer.lora_A["default"].weight] if layer else [parameter]
+        masters = list(map(master, sources))
+        if folder is None:
+            return original
+        if layer:
+            value = original.float() + (masters[0] @ masters[1] * layer.scaling["default"]).cpu()
+        elif parameter.dtype == torch.bfloat16 != original.dtype:
+            # Training began from the base rounded to bf16, and that rounding is no part of the update.
+            value = original.float() + (masters[0].cpu() - original.bfloat16())
+        else:
+            value = masters[0]
+        value = value.to("cpu", original.dtype, copy=True).contiguous()
+        if not torch.stack(value.aminmax()).isfinite().all():
+            raise UserError(f"the trained {name} is not finite; lower the learning rate")
+        return value
 
     if folder:
         folder.mkdir(parents=True)
@@ -87,9 +93,3 @@ def export(
             tensors = {name: trained(name, source.get_tensor(name)) for name in sorted(source.keys())}
             if folder:
                 save_file(tensors, folder / file, {"format": "pt"})
-
-
-def _adapter_delta(layer: Any) -> Tensor:
-    down, up = (side["default"].weight.float() for side in (layer.lora_A, layer.lora_B))
-    delta: Tensor = up @ down * layer.scaling["default"]
-    return delta

@@ -1,11 +1,14 @@
 """Image files: their sizes, read from the header alone, and their pixels at the size to train on."""
 
+import sys
 from functools import lru_cache
+from pathlib import Path
 from typing import NamedTuple
 
-from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
+from PIL import ExifTags, Image, UnidentifiedImageError
 
 from runkit import Dropped, UserError, one_line
+from tracefmt import load_picture
 
 Size = tuple[int, int]
 """Width and height."""
@@ -45,11 +48,6 @@ def shrunk(size: Size, side: int) -> Size:
 
 def load_image(path: str, size: Size) -> Image.Image:
     try:
-        with Image.open(path) as file:
-            image = ImageOps.exif_transpose(file) if "exif" in file.info else file
-            if image.has_transparency_data:
-                # Dropping the alpha channel would turn a diagram's clear background black.
-                image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
-            return image.convert("RGB").resize(size, Image.Resampling.LANCZOS)
+        return load_picture(Path(path), sys.maxsize).resize(size, Image.Resampling.LANCZOS)
     except OSError as error:
         raise UserError(f"image {path} cannot be decoded ({one_line(error)}); replace it") from error

@@ -14,7 +14,6 @@ from cpsft.config import Training
 from cpsft.costs import Costs, peak_tflops
 from cpsft.engine import Engine, Replicated
 from cpsft.export import check_names, export
-from cpsft.launch import on_sigterm
 from cpsft.measure import Ruler
 from cpsft.model import PackedModel, load_weights
 from cpsft.monitor import Monitor
@@ -81,14 +80,14 @@ class StageRun:
         total = sum(float(self.engine.loss(shard)) for shard in self.loader.stream(self.own_packs(packs)))
         return self._world.sum([total])[0] / sum(item.labels for item in items_of(packs))
 
-    def train(self, record: Record, checkpoints: Checkpoints, logs: Path) -> None:
+    def train(
+        self, record: Record, checkpoints: Checkpoints, logs: Path, terminated: threading.Event
+    ) -> None:
         """Take the steps that `record` does not hold yet, and add them to it."""
         training, steps, world, done = self._training, self._stage.steps, self._world, len(record.losses)
         rates = learning_rates([len(items_of(step)) for step in steps], training)
         packs = (pack for step in steps[done:] for pack in self.own_packs(step))
         with ExitStack() as stack:
-            terminated = threading.Event()
-            stack.enter_context(on_sigterm(terminated.set))
             shards = stack.enter_context(closing(self.loader.stream(packs)))
             monitor = None if world.rank else stack.enter_context(Monitor(logs, "Training", done, len(steps)))
             self._measure_held_out(record, monitor)
@@ -99,16 +98,16 @@ class StageRun:
                 record.gradient_norms.append(figures["gradient_norm"])
                 if monitor:
                     monitor.step(number, figures)
-                self._measure_held_out(record, monitor)
 
                 # Clocks and signals differ between ranks, so they vote.
                 overdue = time.monotonic() - saved_at > 60 * training.checkpoint_minutes
                 stop, due = world.sum([terminated.is_set(), overdue])
-                if stop or (number < len(steps) and (due or _every(training.checkpoint_steps, number))):
+                if stop or due or number == len(steps) or _every(training.checkpoint_steps, number):
                     checkpoints.save(self.engine, record)
                     saved_at = time.monotonic()
                 if stop:
                     raise Unfinished(f"stopped by SIGTERM after step {number}; the same command resumes")
+                self._measure_held_out(record, monitor)
 
     def step(self, number: int, rate: float, shards: Iterator[Shard]) -> dict[str, float]:
         """Take the step of this number, counted from 1, and return its figures."""
@@ -142,12 +141,12 @@ class StageRun:
                 monitor.held_out(done, loss)
 
     def write_model(self, folder: Path, record: Record) -> None:
-        with self.engine.exporting(), ExitStack() as stack:
+        with ExitStack() as stack:
             partial = None
             if self._world.rank == 0:
                 remove_partials(folder)
                 partial = stack.enter_context(atomic_path(folder))
-            export(self.model.stored, self.model.decoder, self._base, partial, self.engine.gathered)
+            export(self.model.stored, self.model.decoder, self._base, partial, self.engine.master)
             if partial:
                 record.write(partial)
         self._world.sum([0])  # the next stage reads it
@@ -160,6 +159,8 @@ def _every(interval: int | None, number: int) -> bool:
 def _dtype(training: Training, device: torch.device) -> torch.dtype:
     if device.type == "cuda" and training.precision == "fp32":
         raise UserError('the GPU attention kernel has no fp32; set precision = "bf16", or hide the GPU')
+    if device.type == "cuda" and torch.cuda.get_device_capability(device) < (8, 0):
+        raise UserError("the GPU attention kernel needs Ampere or later; hide this GPU to train on the CPU")
     if device.type == "cuda" or training.precision == "bf16":
         return torch.bfloat16
     if training.attention == "ring-flash-attn":

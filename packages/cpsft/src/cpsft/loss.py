@@ -5,6 +5,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from cpsft.linear import product, weight_gradient
+
 LOGITS_AT_ONCE = 2**27
 
 
@@ -31,20 +33,17 @@ class _SummedLoss(torch.autograd.Function):
         trains_weight = training and ctx.needs_input_grad[1]
         weight_grad = torch.zeros_like(weight, dtype=torch.float32) if trains_weight else None
         rows = max(1, LOGITS_AT_ONCE // len(weight))
-        buffer = hidden.new_empty(min(rows, len(hidden)), len(weight))
         for start in range(0, len(hidden), rows):
             chunk, targets = hidden[start : start + rows], labels[start : start + rows, None]
-            scores = torch.mm(chunk, weight.T, out=buffer[: len(chunk)]).float()
+            scores = product(chunk, weight.T).float()
             picked = torch.log_softmax(scores, dim=1, out=scores).gather(1, targets)
             total -= picked.sum()
-            if not training:
-                continue
-            errors = scores.exp_().scatter_(1, targets, picked.expm1()).to(weight.dtype)
-            torch.mm(errors, weight, out=hidden_grad[start : start + rows])
-            if weight_grad is not None and weight.dtype == torch.float32:
-                weight_grad.addmm_(errors.T, chunk)
-            elif weight_grad is not None:
-                weight_grad += errors.T @ chunk
+            if training:
+                scores = scores.exp_().scatter_(1, targets, picked.expm1()).to(weight.dtype)
+                hidden_grad[start : start + rows] = product(scores, weight)
+            if weight_grad is not None:
+                weight_grad += weight_gradient(scores, chunk)
+            del scores  # before the next chunk's exist
         ctx.gradients = hidden_grad, weight_grad
         return total
 

@@ -4,6 +4,7 @@ import gc
 import hashlib
 import multiprocessing
 import os
+import sys
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ProcessPoolExecutor
@@ -133,8 +134,10 @@ class Ruler:
             yield from map(self.measure, lines)
             return
         # Forked workers inherit the tokenizer and template, and import nothing.
-        workers, context = min(os.cpu_count() or 1, 32), multiprocessing.get_context("fork")
-        pool = ProcessPoolExecutor(workers, context, _start_worker, (self,))
+        cores = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
+        pool = ProcessPoolExecutor(
+            min(cores, 32), multiprocessing.get_context("fork"), _start_worker, (self,)
+        )
         try:
             with progress("Measuring", len(lines), "example") as bar:
                 for result in pool.map(_measure_in_worker, lines, chunksize=_CHUNK):

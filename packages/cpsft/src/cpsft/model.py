@@ -13,6 +13,7 @@ from cpsft import attention
 from cpsft.config import Lora, Training
 from cpsft.export import stored_parameters
 from cpsft.families.base import Family
+from cpsft.linear import replace_linears
 from cpsft.loss import LossHead
 from cpsft.shards import Shard
 from cpsft.tower import Tower
@@ -55,6 +56,7 @@ class PackedModel(torch.nn.Module):
             torch.manual_seed(training.seed)  # the same adapters on every rank
             inject_adapter_in_model(adapter_config(self.decoder, self.decoder, training.lora), self.decoder)
             self.head.requires_grad_(False)
+        replace_linears(self, sharded=training.zero == 3 and not recompute)
         if recompute:
             for layer in self.modules():
                 if isinstance(layer, GradientCheckpointingLayer):

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from cpsft.config import TrainConfig, Training
-from cpsft.corpus import draw, lines_of
+from cpsft.corpus import check_file, draw, lines_of
 from cpsft.costs import Costs
 from cpsft.families import load_family
 from cpsft.measure import Drop, Item, Ruler, pack_tokens
@@ -28,6 +28,8 @@ class StagePlan:
     steps: list[Step]
     held_out: list[Pack]
     fingerprint: str
+    """Of all that decides the weights, which the held-out examples do not."""
+    held_out_fingerprint: str
 
     @property
     def longest_pack(self) -> int:
@@ -87,9 +89,12 @@ def _fewest_ranks(training: Training) -> int:
     return max(training.ranks, training.context_parallel or 1, training.shard_ranks or 1)
 
 
-def check_model(model: str) -> None:
-    """Raise `runkit.UserError` if this model cannot be trained. It loads no weights."""
-    Ruler(load_family(model), Training())
+def check_model(model: str, training: Training | None = None) -> None:
+    """Raise `runkit.UserError` if this model cannot be trained with these settings. It loads no weights."""
+    training = training or Training()
+    for path in training.mix_files:
+        check_file(path)
+    Ruler(load_family(model), training)
 
 
 def plan(config: TrainConfig) -> Plan:
@@ -106,7 +111,8 @@ def make_plan(config: TrainConfig, ruler: Ruler) -> Plan:
     held_out = [item for item in measured[len(lines) :] if isinstance(item, Item)]
     limits = [pack_tokens(training, index, family) for index in range(len(training.stages))]
 
-    files = [file_digest(path) for path in dict.fromkeys(line.path for line in lines + held_out_lines)]
+    files = [file_digest(path) for path in dict.fromkeys(line.path for line in lines)]
+    held_out_file = config.held_out and file_digest(config.held_out)
     settings = training.model_dump(mode="json", exclude=_MECHANICS | {"mixes"})
     identity = fingerprint(weights_identity(family.folder), files, settings)
     stages = []
@@ -117,16 +123,19 @@ def make_plan(config: TrainConfig, ruler: Ruler) -> Plan:
             for step in epoch_steps(own, limits[index], training, seeded(training.seed, index, epoch))
         ][: training.max_steps]
         if steps:
-            order = [
-                [(item.line.number, item.tokens, item.image_bytes) for item in items_of(step)]
-                for step in steps
-            ]
-            identity = fingerprint(identity, order)
+            identity = fingerprint(identity, list(map(_order, steps)))
             checks = best_fit(([item] for item in held_out if item.stage <= index), limits[index])
+            checked = fingerprint(held_out_file, _order(checks)) if checks else ""
             stages.append(
-                StagePlan(index + 1, training.in_stage(index), limits[index], steps, checks, identity)
+                StagePlan(
+                    index + 1, training.in_stage(index), limits[index], steps, checks, identity, checked
+                )
             )
     return Plan(stages, len(items), [drop for drop in measured if isinstance(drop, Drop)], Costs.of(family))
+
+
+def _order(packs: list[Pack]) -> list[tuple[int, int, int]]:
+    return [(item.line.number, item.tokens, item.image_bytes) for item in items_of(packs)]
 
 
 def _by_stage(items: list[Item], limits: list[int], training: Training) -> list[list[Item]]:

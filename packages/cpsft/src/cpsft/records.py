@@ -24,6 +24,7 @@ class Record:
     gradient_norms: list[float] = field(default_factory=list)
     held_out_losses: dict[str, float] = field(default_factory=dict)
     """By the number of steps before each."""
+    held_out_fingerprint: str = ""
 
     def write(self, folder: Path) -> None:
         write_json(folder / RECORD, {"format": RECORD_FORMAT, **asdict(self)})

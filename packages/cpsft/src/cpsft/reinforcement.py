@@ -105,6 +105,7 @@ def _train(
         save_total_limit=2,
         report_to="none",
     )
+    arguments._n_gpu = min(arguments.n_gpu, 1)  # TRL refuses the DataParallel that several GPUs would get
     transformers.set_seed(settings.seed)
     lora = settings.lora and adapter_config(policy, family.decoder_of(policy), settings.lora)
     for part in family.tower_of(policy):

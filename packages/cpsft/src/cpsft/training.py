@@ -1,6 +1,7 @@
 """`train`: plan on the first rank, then run each stage that is not finished."""
 
 import gc
+import threading
 from contextlib import ExitStack
 from pathlib import Path
 
@@ -8,13 +9,13 @@ import torch
 
 from cpsft.config import TrainConfig
 from cpsft.families import load_family
-from cpsft.launch import launch
+from cpsft.launch import launch, on_sigterm
 from cpsft.loop import StageRun
 from cpsft.measure import Ruler
 from cpsft.planning import Plan, StagePlan, make_plan
 from cpsft.records import Checkpoints, Record, Summary, finished
 from cpsft.world import World, is_launched, joined_world
-from runkit import Run, UserError, note
+from runkit import Run, Unfinished, UserError, note
 
 
 def train(config: TrainConfig, *, last_stage: int | None = None) -> Summary:
@@ -46,9 +47,7 @@ def train(config: TrainConfig, *, last_stage: int | None = None) -> Summary:
             model = config.out / ("model" if stage is plan.stages[-1] else f"stage-{stage.number}")
             records.append(_run_stage(stage, plan, ruler, base, model, world))
             base = model
-            # Hooks tie a model into cycles, and the next user of the memory may be a server.
-            gc.collect()
-            torch.cuda.empty_cache()
+            _free_memory()
     return Summary(
         model=base,
         examples=plan.examples,
@@ -63,17 +62,53 @@ def _needs_process_group(config: TrainConfig) -> bool:
     return bool(config.train.zero) or config.train.attention == "ring-flash-attn"
 
 
+def _free_memory() -> None:
+    # Hooks tie a model into cycles, and the next user of the memory may be a server.
+    gc.collect()
+    torch.cuda.empty_cache()
+
+
 def _run_stage(stage: StagePlan, plan: Plan, ruler: Ruler, base: Path, model: Path, world: World) -> Record:
-    if record := world.on_first(lambda: finished(model, stage.fingerprint)):
-        return record
     out, zero, shards = model.parent, stage.training.zero, stage.training.shard_ranks or world.size
     sharding = f"zero = {zero} over {shards} ranks" if zero else "zero = 0"
     checkpoints = Checkpoints(out / "checkpoints", stage.number, stage.fingerprint, world)
-    folder, record = checkpoints.latest(sharding) or (None, Record(stage.fingerprint, sharding))
-    run = StageRun(stage, ruler, plan.costs, base, world)
+
+    def held_out_loss(weights: Path) -> float:
+        _free_memory()
+        run = StageRun(stage, ruler, plan.costs, weights, world)
+        loss = run.held_out_loss()
+        run.engine.close()
+        return loss
+
+    def renew_held_out(record: Record, weights: dict[int, Path]) -> None:
+        """Replace the losses of other held-out examples, at those steps whose weights still exist."""
+        record.held_out_fingerprint = stage.held_out_fingerprint
+        record.held_out_losses = {
+            str(steps): held_out_loss(folder) for steps, folder in weights.items() if stage.held_out
+        }
+        _free_memory()
+
+    if done := world.on_first(lambda: finished(model, stage.fingerprint)):
+        if done.held_out_fingerprint != stage.held_out_fingerprint:
+            renew_held_out(done, {0: base, len(done.losses): model})
+            world.on_first(lambda: done.write(model))
+        checkpoints.discard()
+        return done
+
+    fresh = Record(stage.fingerprint, sharding, held_out_fingerprint=stage.held_out_fingerprint)
+    folder, record = checkpoints.latest(sharding) or (None, fresh)
+    if record.held_out_fingerprint != stage.held_out_fingerprint:
+        renew_held_out(record, {0: base})
+    run, terminated = StageRun(stage, ruler, plan.costs, base, world), threading.Event()
     if folder:
         run.engine.load(folder)
-    run.train(record, checkpoints, out / "tensorboard" / f"stage-{stage.number}")
-    run.write_model(model, record)
-    checkpoints.discard()
+    with on_sigterm(terminated.set):
+        run.train(record, checkpoints, out / "tensorboard" / f"stage-{stage.number}", terminated)
+        run.write_model(model, record)
+        run.engine.close()
+        checkpoints.discard()
+        if world.sum([terminated.is_set()])[0]:
+            raise Unfinished(
+                f"stopped by SIGTERM once {model} was written; the same command goes on from there"
+            )
     return record

@@ -2,8 +2,7 @@
 
 import math
 import os
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from collections.abc import Callable
 from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
@@ -34,7 +33,7 @@ class Sharded:
     def __init__(
         self, build: Callable[[Any], PackedModel], training: Training, world: World, dtype: torch.dtype
     ) -> None:
-        self._stage, self._shards = training.zero, training.shard_ranks or world.size
+        self._shards = training.shard_ranks or world.size
         group = world.split(self._shards, "shard_ranks")
         self._replicas = world.split(self._shards, "shard_ranks", across=True)
         self._replica, self._replicated = world.rank // self._shards, self._shards < world.size
@@ -81,15 +80,13 @@ class Sharded:
         norm = float(self._engine.get_global_grad_norm()) if self._engine.was_step_applied() else math.nan
         return norm if norm >= 0 else math.nan  # DeepSpeed's sign for a norm that is not finite
 
-    @contextmanager
-    def exporting(self) -> Iterator[None]:
-        # A last held-out pass leaves prefetched weights in flight, and those cannot be gathered.
-        self._engine.empty_partition_cache()
-        yield
-        self._engine.destroy()  # a global of DeepSpeed's would keep the model and optimizer alive
+    def master(self, parameter: Parameter) -> Tensor:
+        whole: Tensor = deepspeed.utils.safe_get_full_fp32_param(parameter)
+        return whole
 
-    def gathered(self, parameters: Sequence[Parameter]) -> AbstractContextManager[object]:
-        return deepspeed.zero.GatheredParameters(parameters) if self._stage == 3 else nullcontext()
+    def close(self) -> None:
+        self._engine.empty_partition_cache()  # a last held-out pass leaves prefetched weights in flight
+        self._engine.destroy()  # a global of DeepSpeed's would keep the model and optimizer alive
 
     def save(self, folder: Path) -> None:
         # All replicas must join DeepSpeed's barriers; they hold the same state, so only the first one writes.

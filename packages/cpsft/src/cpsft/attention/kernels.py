@@ -4,12 +4,14 @@ Queries, keys, values and outputs are (tokens, heads, width); a log-sum-exp is (
 """
 
 import itertools
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 import torch
 from torch import Tensor
 
 from cpsft.attention.layout import Wave
+from cpsft.attention.tiles import tiled_backward
+from cpsft.linear import suits_onednn
 
 aten = torch.ops.aten
 
@@ -24,7 +26,7 @@ def attend(wave: Wave, query: Tensor, key: Tensor, value: Tensor, scale: float) 
         )
         for rows, keys in _blocks(wave)
     ]
-    return _joined([out for out, _ in blocks]), torch.cat([lse[0] for _, lse in blocks], dim=1)
+    return _joined([_unbatch(out) for out, _ in blocks]), torch.cat([lse[0] for _, lse in blocks], dim=1)
 
 
 def attend_backward(
@@ -42,17 +44,17 @@ def attend_backward(
         no_dropout = query.new_zeros(2, dtype=torch.uint64), query.new_empty(0)
         states = grad.contiguous(), query, key, value, out.contiguous(), lse.contiguous()
         return tuple(aten._flash_attention_backward(*states, *_varlen(wave), *no_dropout, scale=scale))
-    blocks = [
-        aten._scaled_dot_product_flash_attention_for_cpu_backward(
-            *map(_batch, (grad[rows], query[rows], key[keys], value[keys], out[rows])),
-            lse[None, :, rows],
-            0.0,
-            wave.causal,
-            scale=scale,
+
+    def block(rows: slice, keys: slice) -> list[Tensor]:
+        states = grad[rows], query[rows], key[keys], value[keys], out[rows]
+        if suits_onednn(query, len(query[rows]) * key[keys, 0].numel() // 8):  # for all but short blocks
+            return tiled_backward(*states, lse[:, rows], wave.causal, scale)
+        grads = aten._scaled_dot_product_flash_attention_for_cpu_backward(
+            *map(_batch, states), lse[None, :, rows], 0.0, wave.causal, scale=scale
         )
-        for rows, keys in _blocks(wave)
-    ]
-    return tuple(_joined(list(grads)) for grads in zip(*blocks, strict=True))
+        return list(map(_unbatch, grads))
+
+    return tuple(map(_joined, zip(*itertools.starmap(block, _blocks(wave)), strict=True)))
 
 
 def _varlen(wave: Wave) -> tuple[Tensor, Tensor, int, int, float, bool]:
@@ -70,6 +72,9 @@ def _batch(states: Tensor) -> Tensor:
     return (states if states.stride(-1) == 1 else states.contiguous()).transpose(0, 1)[None]
 
 
-def _joined(batches: list[Tensor]) -> Tensor:
-    blocks = [batch[0].transpose(0, 1) for batch in batches]
+def _unbatch(batch: Tensor) -> Tensor:
+    return batch[0].transpose(0, 1)
+
+
+def _joined(blocks: Sequence[Tensor]) -> Tensor:
     return blocks[0] if len(blocks) == 1 else torch.cat(blocks)
