@@ -16,7 +16,7 @@ EXAMPLE_EXTRAS = {"vlmcall": "transformers"}
 # vLLM has a session of its own, and pagescore's extra only names vlmcall's.
 EXTRAS_WITHOUT_FLOORS = {("vlmcall", "vllm"), ("pagescore", "transformers")}
 TEST_TOOLS = ["hypothesis", "pytest", "pytest-asyncio", "pytest-timeout"]
-MORE_TEST_TOOLS = {"pagescore": ["llguidance", "pypdfium2"], "taskmerge": ["torch"]}
+MORE_TEST_TOOLS = {"tracefmt": ["datasets"], "pagescore": ["llguidance", "pypdfium2"], "taskmerge": ["torch"]}
 # These hand our files to transformers, peft and TRL, which need newer libraries than we do.
 PEER_TESTS = ["packages/taskmerge/tests/test_models.py", "packages/tracefmt/tests/test_trainers.py"]
 

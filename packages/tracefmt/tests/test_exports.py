@@ -56,6 +56,24 @@ def test_one_parquet_file_without_thinking_stores_a_shared_page_once(example_fil
     assert (tmp_path / "all.parquet").stat().st_size < 1.5 * page.stat().st_size
 
 
+def test_two_files_with_the_same_bytes_keep_their_places(example_file, tmp_path):
+    pages = example_file.parent / "pages"
+    shutil.copy(pages / "1.jpg", pages / "copy.jpg")
+    shown = [["1.jpg", "copy.jpg", "2.jpg"], [], ["2.jpg", "copy.jpg"]]
+    examples = (
+        tracefmt.make_example(str(n), system=None, user=[*(pages / each for each in names), "?"], answer="A")
+        for n, names in enumerate(shown)
+    )
+    tracefmt.write_examples(example_file, examples)
+    tracefmt.export(example_file, tmp_path / "all.parquet")
+    rows = load("parquet", tmp_path, data_files=str(tmp_path / "all.parquet"))
+    assert rows.features["images"] == datasets.List(datasets.Image())
+    stored = rows.cast_column("images", datasets.List(datasets.Image(decode=False)))["images"]
+    assert [[image["bytes"] for image in row] for row in stored] == [
+        [(pages / name).read_bytes() for name in names] for names in shown
+    ]
+
+
 def test_swift_rows_have_a_placeholder_for_each_image_and_no_other(example_file, tmp_path):
     tracefmt.export(example_file, tmp_path / "out", "swift")
     rows = [row for _, row in runkit.read_jsonl(tmp_path / "out/train.jsonl")]

@@ -17,7 +17,6 @@ if TYPE_CHECKING:
     from vlmcall import Client, Reply
 
 MAX_TOKENS = 4096  # room for a judge that thinks
-MAX_ANSWER_CHARACTERS = 1000
 WEAK_ANSWER_CHARACTERS = 80
 COUNT = {"type": "integer", "minimum": 0, "maximum": 999}
 YES_OR_NO = {"type": "boolean"}
@@ -96,8 +95,9 @@ class Judge:
 
     async def extract(self, question: str, response: str) -> Row:
         """The response's short answer. The judge never sees the gold."""
-        longest = WEAK_ANSWER_CHARACTERS if self.is_weak else MAX_ANSWER_CHARACTERS
-        fields = {"answer": {"type": "string", "minLength": 1, "maxLength": longest}}
+        # In vLLM, a string of bounded length can hold no quote or backslash. A weak judge would never stop.
+        bounds = {"minLength": 1, "maxLength": WEAK_ANSWER_CHARACTERS} if self.is_weak else {}
+        fields = {"answer": {"type": "string", **bounds}}
         return await self.ask(
             "extract", fields, {"question": question, "response": response}, _read_extraction
         )
