@@ -6,6 +6,8 @@ import click
 
 import runkit
 
+MAX_ROWS_SHOWN = 100
+
 
 class _Commands(runkit.Commands):
     error_exit_code = 2  # 1 means "different"
@@ -61,10 +63,12 @@ def vote(file: Path, quorum: int, as_json: bool) -> None:
             row["cut_off"],
             row["identical"],
         )
-        for row in report["questions"]
+        for row in report["questions"][:MAX_ROWS_SHOWN]
     ]
+    total = len(report["questions"])
+    title = "Votes" if total == len(rows) else f"The first {len(rows)} votes; --json lists all"
     runkit.print_table(
-        "Votes", ["id", "agreement", "accepted answer", "unreadable", "cut off", "identical"], rows
+        title, ["id", "agreement", "accepted answer", "unreadable", "cut off", "identical"], rows
     )
     runkit.print_table("Agreement", ["samples that agree", "questions"], report["histogram"].items())
-    click.echo(f"{report['accepted']} of {len(rows)} questions reach the quorum of {quorum}")
+    click.echo(f"{report['accepted']} of {total} questions reach the quorum of {quorum}")

@@ -46,13 +46,16 @@ class AdaptedTensor(Tensor):
         down, up = (factor.floats().reshape(factor.shape[0], -1) for factor in (self.down, self.up))
         left, right = (down.T, up.T) if self.transposed else (up, down)
         width = self.row_size
+        # Fresh arrays for each block would cost more in page faults than all the arithmetic.
+        product, frozen = np.empty((2, BLOCK + 2 * width), np.float32)
         for first in range(start, stop, BLOCK):
             last = min(first + BLOCK, stop)
             top, bottom = first // width, math.ceil(last / width)
             with np.errstate(all="ignore"):  # the merge names any value that is not finite
-                rows = left[top:bottom] @ right
+                rows = product[: (bottom - top) * width].reshape(-1, width)
+                np.matmul(left[top:bottom], right, out=rows)
                 rows *= np.float32(self.scale)
-                rows += self.frozen.floats(top * width, bottom * width).reshape(rows.shape)
+                rows += self.frozen.floats(top * width, bottom * width, frozen).reshape(rows.shape)
                 if self.magnitude:
                     rows *= (self.magnitude.floats(top, bottom) / np.linalg.norm(rows, axis=1))[:, None]
             yield rows.ravel()[first - top * width : last - top * width]

@@ -49,11 +49,12 @@ class Tensor(ABC):
     def blocks(self, start: int, stop: int) -> Iterator[Array]:
         """The flat values from `start` to `stop`. Each block overwrites the one before."""
 
-    def floats(self, start: int = 0, stop: int | None = None) -> Array:
+    def floats(self, start: int = 0, stop: int | None = None, room: Array | None = None) -> Array:
+        """The values in fp32, at the start of `room` if that is given."""
         stop = self.size if stop is None else stop
-        values = np.empty(stop - start, np.float32)
+        values = np.empty(stop - start, np.float32) if room is None else room[: stop - start]
         for index, block in enumerate(self.blocks(start, stop)):
-            values[index * BLOCK : (index + 1) * BLOCK] = widened(block)
+            widened(block, values[index * BLOCK : (index + 1) * BLOCK])
         return values
 
 
@@ -75,10 +76,13 @@ class StoredTensor(Tensor):
                 yield block
 
 
-def widened(block: Array) -> Array:
+def widened(block: Array, out: Array | None = None) -> Array:
+    out = np.empty(block.shape, np.float32) if out is None else out
     if block.dtype == FLOATS["BF16"]:
-        return np.left_shift(block, 16, dtype=np.uint32).view(np.float32)
-    return block.astype(np.float32, copy=False)
+        np.left_shift(block, 16, dtype=np.uint32, out=out.view(np.uint32))
+    else:
+        np.copyto(out, block)
+    return out
 
 
 def same_values(first: Tensor, second: Tensor) -> bool:

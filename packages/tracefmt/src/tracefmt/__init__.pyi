@@ -14,6 +14,7 @@ from .markers import COT as COT
 from .markers import escape as escape
 from .markers import escape_tags as escape_tags
 from .markers import printable as printable
+from .pictures import embed_pictures as embed_pictures
 from .pictures import load_picture as load_picture
 from .prompts import document_parts as document_parts
 from .prompts import system_prompt as system_prompt

@@ -1,12 +1,30 @@
 """Image files as a person sees them: upright, opaque and in RGB."""
 
+import base64
+import io
+from collections.abc import Iterable
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from typing import BinaryIO
+from typing import BinaryIO, NamedTuple
 
 from PIL import Image, ImageOps
 
 
-def load_picture(path: Path | BinaryIO, max_side: int, frame: int = 0) -> Image.Image:
+class Embedded(NamedTuple):
+    """A picture for a web page that fetches nothing."""
+
+    number: int
+    url: str
+    width: int
+    height: int
+
+
+def load_picture(
+    path: Path | BinaryIO,
+    max_side: int,
+    frame: int = 0,
+    resample: Image.Resampling = Image.Resampling.LANCZOS,
+) -> Image.Image:
     """The image on white, shrunk to `max_side` if it is larger."""
     with Image.open(path) as file:
         file.seek(frame)
@@ -19,5 +37,25 @@ def load_picture(path: Path | BinaryIO, max_side: int, frame: int = 0) -> Image.
     if image.has_transparency_data:
         image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
     image = image.convert("RGB")
-    image.thumbnail((max_side, max_side), Image.Resampling.LANCZOS)
+    image.thumbnail((max_side, max_side), resample)
     return image
+
+
+def embed_pictures(paths: Iterable[Path], max_side: int) -> dict[Path, Embedded]:
+    """Each file once, as a JPEG data URL. One that cannot be read is left out."""
+    files = list(dict.fromkeys(paths))
+
+    def embed(number: int, path: Path) -> Embedded | None:
+        try:
+            # Text stays as legible as with Lanczos, in a third of the time.
+            image = load_picture(path, max_side, resample=Image.Resampling.HAMMING)
+        except OSError:
+            return None
+        image.save(jpeg := io.BytesIO(), "JPEG", quality=65)
+        return Embedded(
+            number, f"data:image/jpeg;base64,{base64.b64encode(jpeg.getbuffer()).decode()}", *image.size
+        )
+
+    with ThreadPoolExecutor() as pool:
+        pictures = pool.map(embed, range(len(files)), files)
+        return {path: picture for path, picture in zip(files, pictures, strict=True) if picture}

@@ -1,7 +1,5 @@
 """One self-contained web page, on which a person can judge evidence and answers by eye."""
 
-import base64
-import io
 import json
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -11,7 +9,7 @@ import jinja2
 
 import runkit
 from tracefmt.examples import Example
-from tracefmt.pictures import load_picture
+from tracefmt.pictures import embed_pictures
 from tracefmt.traces import IRRELEVANT, parse_trace
 
 # Large enough to read a page's body text when its thumbnail is opened.
@@ -73,8 +71,8 @@ def _scores(ranked: object) -> dict[int, float]:
 
 def write_review(path: Path, title: str, cards: Sequence[Card], summary: str = "") -> None:
     """Write the page. It has no scripts, fetches nothing, and holds each picture once."""
-    files = dict.fromkeys(exhibit.image for card in cards for exhibit in card.exhibits if exhibit.image)
-    pictures = {file: _picture(file, number) for number, file in enumerate(files)}
+    files = (exhibit.image for card in cards for exhibit in card.exhibits if exhibit.image)
+    pictures = embed_pictures(files, PICTURE_SIDE)
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader("tracefmt", "templates"),
         autoescape=True,
@@ -85,14 +83,3 @@ def write_review(path: Path, title: str, cards: Sequence[Card], summary: str = "
     page = environment.get_template("review.html")
     with runkit.atomic_text(path) as file:
         file.writelines(page.generate(title=title, summary=summary, cards=cards, pictures=pictures))
-
-
-def _picture(file: Path, number: int) -> dict[str, object] | None:
-    try:
-        image = load_picture(file, PICTURE_SIDE)
-    except OSError:
-        return None  # the page says so in the picture's place
-    jpeg = io.BytesIO()
-    image.save(jpeg, "JPEG", quality=65, optimize=True)
-    data = base64.b64encode(jpeg.getbuffer()).decode()
-    return {"id": f"picture-{number}", "width": image.width, "height": image.height, "data": data}

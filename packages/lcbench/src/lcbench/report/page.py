@@ -14,7 +14,7 @@ from lcbench.report.tables import as_comparison, benchmark_tables, notes, overvi
 from lcbench.report.text import markdown_report
 from lcbench.results import Outcome, Result
 from runkit import Row, UserError
-from tracefmt import load_picture
+from tracefmt import embed_pictures
 
 MAX_WRONG_ANSWERS = 30  # for each run and benchmark
 MAX_DIFFERENCES = 200
@@ -33,17 +33,19 @@ def write_report(subject: Result | Comparison, path: Path) -> None:
 
 
 def html_report(subject: Result | Comparison) -> str:
-    comparison, pictures = as_comparison(subject), _Pictures()
+    comparison = as_comparison(subject)
+    first_copies: dict[str, Path] = {}
     sections = [
         {
             "name": name,
             "notes": notes(comparison, name),
             "tables": list(benchmark_tables(comparison, name, MAX_DIFFERENCES)),
             "plot": _length_plot(runs),
-            "mistakes": [_mistakes(label, result, pictures) for label, result in runs.items()],
+            "mistakes": [_mistakes(label, result, first_copies) for label, result in runs.items()],
         }
         for name, runs in comparison.results.items()
     ]
+    pictures = embed_pictures(list(first_copies.values())[:MAX_PICTURES], PICTURE_SIDE)
     templates = jinja2.Environment(
         loader=jinja2.PackageLoader("lcbench.report", "."),
         autoescape=True,
@@ -51,35 +53,18 @@ def html_report(subject: Result | Comparison) -> str:
         lstrip_blocks=True,
     )
     return templates.get_template("page.html").render(
-        overview=list(overview(comparison)), sections=sections, pictures=pictures.stored
+        overview=list(overview(comparison)), sections=sections, pictures=pictures
     )
 
 
-class _Pictures:
-    """Each picture is in the page once, as a style, however many answers show it."""
-
-    def __init__(self) -> None:
-        self.stored: list[Row] = []
-        self._numbers: dict[str, int] = {}
-
-    def add(self, path: Path) -> int | None:
-        if not path.is_file():
-            return None
-        digest = runkit.file_digest(path)
-        if digest not in self._numbers and len(self.stored) < MAX_PICTURES:
-            picture, encoded = load_picture(path, PICTURE_SIDE), io.BytesIO()
-            picture.save(encoded, "JPEG", quality=70)
-            self._numbers[digest] = len(self.stored)
-            self.stored.append({"url": _data_url("jpeg", encoded), "size": picture.size})
-        return self._numbers.get(digest)
-
-
-def _mistakes(label: str, result: Result, pictures: _Pictures) -> Row:
+def _mistakes(label: str, result: Result, first_copies: dict[str, Path]) -> Row:
+    """`first_copies` is shared by all runs, so that a page is in the report once, by its content."""
     wrong = [row for row in result.scored_rows if min(row.official["score"], row.strict["score"]) < 1]
     shown = []
     for row in wrong[:MAX_WRONG_ANSWERS]:
-        numbers = [pictures.add(result.folder / path) for path in row.pictures] if result.folder else []
-        shown.append({"row": row, "reply": _reply(row), "pictures": [n for n in numbers if n is not None]})
+        paths = [result.folder / path for path in row.pictures] if result.folder else []
+        files = [first_copies.setdefault(runkit.file_digest(path), path) for path in paths if path.is_file()]
+        shown.append({"row": row, "reply": _reply(row), "pictures": files})
     return {"label": label, "count": len(wrong), "shown": shown}
 
 
@@ -113,8 +98,4 @@ def _length_plot(runs: Mapping[str, Result]) -> str | None:
         labels = [f"{label} (mean {runs[label].mean_output_tokens:.0f})" for label in lengths]
         axes.legend(lines, labels, frameon=False, fontsize="small")
         figure.savefig(encoded := io.BytesIO(), format="svg", metadata={"Date": None})
-    return _data_url("svg+xml", encoded)
-
-
-def _data_url(kind: str, content: io.BytesIO) -> str:
-    return f"data:image/{kind};base64,{base64.b64encode(content.getvalue()).decode()}"
+    return f"data:image/svg+xml;base64,{base64.b64encode(encoded.getvalue()).decode()}"
