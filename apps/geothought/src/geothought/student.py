@@ -26,16 +26,9 @@ def _student(recipe: Recipe) -> str:
 
 def check(recipe: Recipe) -> None:
     """Refuse, before any model is paid, what would fail only after the data is built."""
-    cpsft.check_model(_student(recipe))
+    cpsft.check_model(_student(recipe), recipe.train)
     if recipe.method != "sft" and not importlib.util.find_spec("trl"):
         raise runkit.UserError("GRPO needs TRL; install tracemill-geothought[grpo]")
-    for path in _mixed_in(recipe):
-        if not path.is_file():
-            raise runkit.UserError(f"{path} does not exist; save that outside set there, or remove its mix")
-
-
-def _mixed_in(recipe: Recipe) -> list[Path]:
-    return [source.path for mix in recipe.train.mixes for source in mix.sources]
 
 
 def train(run: runkit.Run, recipe: Recipe, layout: Layout) -> Path:
@@ -55,7 +48,7 @@ def _sft(run: runkit.Run, recipe: Recipe, layout: Layout) -> Path:
         "train",
         lambda: cpsft.train(config),
         output=config.out / "model",
-        inputs=[data, *_mixed_in(recipe)],
+        inputs=[data, *recipe.train.mix_files],
         settings=[runkit.weights_identity(runkit.locate_model(config.model)), recipe.train],
     )
     return config.out / "model"

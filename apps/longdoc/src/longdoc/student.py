@@ -23,16 +23,9 @@ def _weights(name: str | None) -> str | None:
 
 def check(recipe: Recipe) -> None:
     """Refuse, before any model is paid, what would fail only after the data is built."""
-    cpsft.check_model(_student(recipe))
+    cpsft.check_model(_student(recipe), recipe.train)
     for name in (recipe.merge.cpt, recipe.merge.cpt_origin if recipe.merge.cpt else None):
         _weights(name)
-    for path in _mixed_in(recipe):
-        if not path.is_file():
-            raise runkit.UserError(f"{path} does not exist; save that outside set there, or remove its mix")
-
-
-def _mixed_in(recipe: Recipe) -> list[Path]:
-    return [source.path for mix in recipe.train.mixes for source in mix.sources]
 
 
 def hold_out(run: runkit.Run, recipe: Recipe, layout: Layout) -> None:
@@ -54,7 +47,7 @@ def train(run: runkit.Run, recipe: Recipe, layout: Layout) -> None:
         "train",
         lambda: cpsft.train(config),
         output=layout.tuned,
-        inputs=[examples, *_mixed_in(recipe)],
+        inputs=[examples, *recipe.train.mix_files],
         settings=[_weights(config.model), recipe.train],
     )
 
