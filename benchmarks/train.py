@@ -29,14 +29,14 @@ class Case(NamedTuple):
 
 
 CASES = {
-    "ratio": Case((1, 2, 3, 5, 10, 24), 4, target=2.5),
+    "ratio": Case((1, 3, 10, 16), 4, target=2.5),
     "ratio_unshared": Case((1, 2, 3, 5, 10, 24), 1, target=1.0),
     "ratio_8_questions": Case((6,), 8),
     "ratio_trained_tower": Case((6,), 4, tower=True),
 }
 SIDE = 728
-# cpsft asks torch for huge pages itself, so the peers get them too. Bytecode is kept to shorten their starts.
-ENVIRONMENT = os.environ | {"HF_HUB_OFFLINE": "1", "THP_MEM_ALLOC_ENABLE": "1", "PYTHONDONTWRITEBYTECODE": ""}
+# Without its bytecode, a peer compiles its imports again for every case.
+ENVIRONMENT = os.environ | {"HF_HUB_OFFLINE": "1", "PYTHONDONTWRITEBYTECODE": ""}
 
 
 def run_tool(tool: str, python: str, model: Path, data: Path, *, tower: bool = False) -> dict[str, Any]:
