@@ -8,6 +8,7 @@ obey <cot> or does not beat the base, since that points to a fault in the pipeli
 """
 
 import json
+import re
 import resource
 import subprocess
 import sys
@@ -18,6 +19,7 @@ from statistics import mean
 from typing import Any
 
 import click
+import numpy as np
 import tomlkit
 from internalization_plot import plot
 from ship_logs import KINDS, PAGE_SIDE, Question, make_log, questions_on, write_pdf
@@ -86,7 +88,8 @@ def write_data(out: Path, documents: int, test_documents: int) -> None:
         plain = map(tracefmt.without_thinking, examples_of(chosen))
         tracefmt.write_examples(out / f"no-think{suffix}.jsonl", plain)
     rows = (
-        {"doc_id": document.doc_id, "question": each.text, "answer": each.answer, "kind": each.kind}
+        {"doc_id": document.doc_id, "question": each.text}
+        | {"answer": each.answer, "rivals": each.rivals, "kind": each.kind}
         for document in test
         for each in document.questions
     )
@@ -123,27 +126,45 @@ def merge(out: Path, variant: str, tuned: str) -> dict[float, str]:
 
 
 def evaluate(out: Path, variant: str, alpha: float, model: str, cot: bool) -> Row:
-    questions, folder = out / "questions.jsonl", f"{variant}-{alpha}-cot-{'on' if cot else 'off'}"
+    questions = out / "questions.jsonl"
+    folder = out / "evaluation" / f"{variant}-{alpha}-cot-{'on' if cot else 'off'}"
     data = ["--data", questions, "--pages", out / "pages", "--max-side", PAGE_SIDE]
     asking = ["--model", model, "--cot" if cot else "--no-cot", "--max-tokens", 96]
-    result = command("lcbench", "run", "custom", *data, *asking, "--out", out / "evaluation" / folder)
-    kinds = {(row["doc_id"], row["question"]): row["kind"] for _, row in runkit.read_jsonl(questions)}
-    scores: dict[str, list[float]] = {kind: [] for kind in KINDS}
-    for _, row in runkit.read_jsonl(out / "evaluation" / folder / "predictions.jsonl"):
-        scores[kinds[row["doc_id"], row["question"]]].append(100 * row["strict"]["score"])
-    cell = {"variant": variant, "alpha": alpha, "cot": cot, "folder": folder}
+    command("lcbench", "run", "custom", *data, *asking, "--out", folder)
+    asked = [row for _, row in runkit.read_jsonl(questions)]
+    runkit.write_jsonl(replies := folder / "replies.jsonl", _without_lists(asked, folder))
+    scored = folder / "scored"
+    result = command(
+        "lcbench", "score", "custom", "--data", questions, "--predictions", replies, "--out", scored
+    )
+
+    scores = [100 * row["strict"]["score"] for _, row in runkit.read_jsonl(scored / "predictions.jsonl")]
+    cell = {"variant": variant, "alpha": alpha, "cot": cot}
     cell |= {"accuracy": result["strict"]["accuracy"], "interval": result["intervals"]["strict"]["accuracy"]}
     cell |= {key: result[key] for key in ("thinking_share", "mean_output_tokens", "cut_off_share")}
-    runkit.note(f"{folder}: {cell['accuracy']:.1f}% right, {cell['thinking_share']:.0%} think aloud")
-    return cell | {"by_kind": {kind: mean(values) for kind, values in scores.items()}}
+    for key in ("kind", "doc_id"):
+        cell[f"by_{key}"] = {
+            value: mean(score for row, score in zip(asked, scores, strict=True) if row[key] == value)
+            for value in dict.fromkeys(row[key] for row in asked)
+        }
+    runkit.note(f"{folder.name}: {cell['accuracy']:.1f}% right, {cell['thinking_share']:.0%} think aloud")
+    return cell
 
 
-def gain(out: Path, cell: Row, over: Row) -> Row:
-    """The paired difference in accuracy, on the same questions."""
-    folders = [out / "evaluation" / each["folder"] for each in (over, cell)]
-    deltas = command("lcbench", "compare", *folders, "--vary", "cot")["deltas"]
-    (delta,) = (each for each in deltas if (each["rule"], each["metric"]) == ("strict", "accuracy"))
-    return {"delta": delta["delta"], "interval": delta["interval"]}
+def _without_lists(asked: list[Row], folder: Path) -> Iterator[Row]:
+    """lcbench's rule looks for the answer in the reply, which one that recites every page would pass."""
+    for question, (_, row) in zip(asked, runkit.read_jsonl(folder / "predictions.jsonl"), strict=True):
+        words = re.findall(r"\w+", tracefmt.parse_reply(row["response"]).answer.lower())
+        yield row | (
+            {"pred": "a rival"} if any(rival.lower() in words for rival in question["rivals"]) else {}
+        )
+
+
+def gain(cell: Row, over: Row) -> Row:
+    """The paired difference in accuracy. Whole documents are resampled, as their questions share facts."""
+    deltas = [score - over["by_doc_id"][name] for name, score in cell["by_doc_id"].items()]
+    means = np.random.default_rng(0).choice(deltas, (10_000, len(deltas))).mean(axis=1)
+    return {"delta": mean(deltas), "interval": np.percentile(means, [2.5, 97.5]).tolist()}
 
 
 def experiment(out: Path, precision: str) -> Row:
@@ -156,9 +177,9 @@ def experiment(out: Path, precision: str) -> Row:
     # Alpha 0 is the base, for both variants.
     base = {cot: evaluate(out, "base", 0, BASE, cot) for cot in (True, False)}
     for (variant, alpha, cot), cell in cells.items():
-        cell["over_base"] = gain(out, cell, base[cot])
+        cell["over_base"] = gain(cell, base[cot])
         if variant == "think":
-            cell["over_no_think"] = gain(out, cell, cells["no-think", alpha, cot])
+            cell["over_no_think"] = gain(cell, cells["no-think", alpha, cot])
     for name, shares in (("shared", True), ("unshared", False)):
         settings = {"precision": precision, "share_prefixes": shares, "held_out_steps": 10}
         training[name] = train(out, name, "think-few", **settings)

@@ -31,6 +31,8 @@ class Question:
     kind: str
     text: str
     answer: str
+    rivals: list[str]
+    """What the other pages say in the answer's place."""
     evidence: list[tracefmt.Evidence]
 
 
@@ -51,25 +53,26 @@ def write_pdf(log: Log, path: Path) -> None:
 
 
 def questions_on(log: Log) -> Iterator[Question]:
-    """Every page has the same fields, so the right field of a random page is right one time in three."""
-    numbers = {facts["ship"]: number for number, facts in enumerate(log, 1)}
+    """Guessing a page is right one time in three, or for two steps, which lead elsewhere, one in two."""
+    by_ship = {facts["ship"]: facts for facts in log}
 
-    def cite(*cited: tuple[str, str]) -> list[tracefmt.Evidence]:
-        return [
+    def question(kind: str, text: str, field: str, *cited: tuple[str, str]) -> Question:
+        answer = by_ship[cited[-1][0]][field]
+        evidence = [
             tracefmt.Evidence(
-                page=numbers[ship], score=10, evidence=f"{ship} has {field} {log[numbers[ship] - 1][field]}."
+                page=1 + list(by_ship).index(ship),
+                score=10,
+                evidence=f"{ship} has {fact} {by_ship[ship][fact]}.",
             )
-            for ship, field in cited
+            for ship, fact in cited
         ]
+        return Question(
+            kind, text, answer, [facts[field] for facts in log if facts[field] != answer], evidence
+        )
 
-    for facts in log:
-        ship, escort = facts["ship"], facts["escort"]
+    for ship, facts in by_ship.items():
         for field in VALUES:
-            yield Question("lookup", f"What is the {field} of {ship}?", facts[field], cite((ship, field)))
-            yield Question("reverse", f"Which ship has {field} {facts[field]}?", ship, cite((ship, field)))
-            yield Question(
-                "two-step",
-                f"What is the {field} of the escort of {ship}?",
-                log[numbers[escort] - 1][field],
-                cite((ship, "escort"), (escort, field)),
-            )
+            yield question("lookup", f"What is the {field} of {ship}?", field, (ship, field))
+            yield question("reverse", f"Which ship has {field} {facts[field]}?", "ship", (ship, field))
+            steps = (ship, "escort"), (facts["escort"], field)
+            yield question("two-step", f"What is the {field} of the escort of {ship}?", field, *steps)
