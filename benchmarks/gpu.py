@@ -17,7 +17,7 @@ from typing import Any
 
 import click
 import torch
-from train import compare
+from train import CASES, compare
 from train_inputs import SIZES, write_documents
 
 import cpsft
@@ -108,9 +108,10 @@ def main(toy: bool, as_json: bool) -> None:
             figures["fits_128k"] = False
 
         release()
-        data = write_documents(folder / "questions", (1, 2, 3, 5, 10, 24), 4, side)
+        case = CASES["ratio"]
+        data = write_documents(folder / "questions", case.pages, case.questions, side)
         pythons = dict.fromkeys(("trl", "cpsft"), sys.executable)
-        figures["ratio_trl"], figures["runs"] = compare(pythons, models["2B"], data)
+        figures["ratio_trl"], figures["runs"] = compare(pythons, models["2B"], data, case)
 
     checked = ["bf16_error_over_stock"] if toy else TARGETS
     figures["missed"] = [key for key in checked if figures[key] is None or not TARGETS[key](figures[key])]

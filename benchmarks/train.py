@@ -24,25 +24,30 @@ import runkit
 class Case(NamedTuple):
     pages: tuple[int, ...]
     questions: int
+    step: int = 4
+    """Examples in an optimizer step."""
     tower: bool = False
     target: float = 0
 
 
 CASES = {
-    "ratio": Case((1, 3, 10, 16), 4, target=2.5),
+    "ratio": Case((1, 2, 3, 5, 10, 24), 4, target=2.5),
     "ratio_unshared": Case((1, 2, 3, 5, 10, 24), 1, target=1.0),
-    "ratio_8_questions": Case((6,), 8),
-    "ratio_trained_tower": Case((6,), 4, tower=True),
+    "ratio_8_questions": Case((1, 7), 8, step=8),
+    "ratio_trained_tower": Case((1, 7), 4, tower=True),
 }
 SIDE = 728
+PLAIN = "cpsft without oneDNN"
 # Without its bytecode, a peer compiles its imports again for every case.
 ENVIRONMENT = os.environ | {"HF_HUB_OFFLINE": "1", "PYTHONDONTWRITEBYTECODE": ""}
 
 
-def run_tool(tool: str, python: str, model: Path, data: Path, *, tower: bool = False) -> dict[str, Any]:
+def run_tool(tool: str, python: str, model: Path, data: Path, case: Case) -> dict[str, Any]:
     with tempfile.TemporaryDirectory() as name:
         job, started = Path(name) / "job.json", time.perf_counter()
-        runkit.write_json(job, {"model": str(model), "data": str(data), "out": f"{name}/out", "tower": tower})
+        runkit.write_json(
+            job, {"model": str(model), "data": str(data), "out": f"{name}/out"} | case._asdict()
+        )
         caches = {"HF_DATASETS_CACHE": name, "MODELSCOPE_CACHE": name}
         command = [python, str(Path(__file__).with_name("train_once.py")), tool, str(job)]
         done = subprocess.run(command, env=ENVIRONMENT | caches, capture_output=True, text=True, check=False)
@@ -54,8 +59,8 @@ def run_tool(tool: str, python: str, model: Path, data: Path, *, tower: bool = F
     return result
 
 
-def compare(pythons: dict[str, str], model: Path, data: Path, *, tower: bool = False) -> tuple[float, dict]:
-    runs = {tool: run_tool(tool, python, model, data, tower=tower) for tool, python in pythons.items()}
+def compare(pythons: dict[str, str], model: Path, data: Path, case: Case) -> tuple[float, dict]:
+    runs = {tool: run_tool(tool, python, model, data, case) for tool, python in pythons.items()}
     tokens = [run["tokens"] for run in runs.values()]
     if max(tokens) > 1.01 * min(tokens):
         raise click.ClickException(f"the tools did not train on the same tokens: {runs}")
@@ -79,16 +84,20 @@ def main(swift: str, trl: str, names: tuple[str, ...], as_json: bool) -> None:
             case = CASES[name]
             pythons = {"cpsft": sys.executable} | (peers if case.target else faster)
             data = write_documents(Path(folder) / name, case.pages, case.questions, SIDE)
-            ratios[name], runs[name] = compare(pythons, model, data, tower=case.tower)
-            _, best = min((run["seconds"], tool) for tool, run in runs[name].items() if tool in peers)
+            ratios[name], runs[name] = compare(pythons, model, data, case)
+            seconds, best = min((run["seconds"], tool) for tool, run in runs[name].items() if tool in peers)
             faster = {best: peers[best]}
+            if name == "ratio_unshared":
+                runs[name][PLAIN] = plain = run_tool(PLAIN, sys.executable, model, data, case)
+                ratios[f"{name}_without_onednn"] = round(seconds / plain["seconds"], 2)
     if as_json:
         runkit.print_json(ratios | {"runs": runs})
     else:
-        for name, ratio in ratios.items():
-            rows = [(tool, *run.values()) for tool, run in runs[name].items()]
-            runkit.print_table(f"{name}: {ratio}", ["Tool", *runs[name]["cpsft"]], rows)
-    sys.exit(any(ratio < CASES[name].target for name, ratio in ratios.items()))
+        for name, by_tool in runs.items():
+            rows = [(tool, *run.values()) for tool, run in by_tool.items()]
+            runkit.print_table(name, ["Tool", *by_tool["cpsft"]], rows)
+        runkit.print_table("Ratios", ["Case", "Ratio"], ratios.items())
+    sys.exit(any(ratios[name] < CASES[name].target for name in runs))
 
 
 if __name__ == "__main__":

@@ -14,7 +14,7 @@ from unittest import mock
 import torch
 
 GPU = torch.cuda.is_available()
-STEP, RATE = 4, 5e-6
+RATE = 5e-6
 
 
 def rows(job: dict) -> list[dict]:
@@ -33,7 +33,7 @@ def run_cpsft(job: dict) -> tuple[float, int]:
     from cpsft.records import Checkpoints
 
     training = cpsft.Training(
-        examples_per_step=STEP,
+        examples_per_step=job["step"],
         pack_tokens=65_536 if GPU else 12_288,  # a CPU gains nothing from packs above the longest group
         train_tower=job["tower"],
         activation_checkpointing=GPU,
@@ -55,12 +55,18 @@ def run_cpsft(job: dict) -> tuple[float, int]:
     return seconds[0], cpsft.plan(config).report()["stages"][0]["tokens"]
 
 
+def run_cpsft_without_onednn(job: dict) -> tuple[float, int]:
+    """As on every CPU but AMD's with AVX-512."""
+    with mock.patch("cpsft.linear._amd_avx512", return_value=False):
+        return run_cpsft(job)
+
+
 def trainer_settings(job: dict) -> dict:
     """Batches of one waste nothing on padding; neither peer packs images without flash-attn."""
     return {
         "output_dir": job["out"],
         "per_device_train_batch_size": 1,
-        "gradient_accumulation_steps": STEP,
+        "gradient_accumulation_steps": job["step"],
         "num_train_epochs": 1,
         "learning_rate": RATE,
         "optim": "adamw_torch_fused",
@@ -133,7 +139,8 @@ def run_swift(job: dict) -> tuple[float, int]:
 
 if __name__ == "__main__":
     job_file = Path(sys.argv[2])
-    run = {"cpsft": run_cpsft, "trl": run_trl, "ms-swift": run_swift}[sys.argv[1]]
+    ours = {"cpsft": run_cpsft, "cpsft without oneDNN": run_cpsft_without_onednn}
+    run = (ours | {"trl": run_trl, "ms-swift": run_swift})[sys.argv[1]]
     seconds, tokens = run(json.loads(job_file.read_text()))
     peak = (
         torch.cuda.max_memory_allocated()

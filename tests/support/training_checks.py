@@ -172,7 +172,9 @@ def with_partitioning(function, *arguments):
             "stage3_param_persistence_threshold": 0,
             "stage3_max_reuse_distance": 0,
             **dict.fromkeys(("reduce_bucket_size", "allgather_bucket_size", "sub_group_size"), 20_000),
-            "stage3_prefetch_bucket_size": 10_000,
+            # Or it would fetch so far ahead that every weight waits for the backward pass.
+            "stage3_max_live_parameters": 10_000,
+            "stage3_prefetch_bucket_size": 3_000,
         }
         return values
 
@@ -180,11 +182,34 @@ def with_partitioning(function, *arguments):
         return function(*arguments)
 
 
+def with_onednn(function, *arguments):
+    """Call `function` with every fp32 product on oneDNN, where torch has it, and attention in small tiles."""
+    with (
+        mock.patch.multiple("cpsft.linear", _amd_avx512=torch.backends.mkldnn.is_available, SMALLEST=0),
+        mock.patch.multiple("cpsft.attention.tiles", QUERIES=50, KEYS=37),
+    ):
+        return function(*arguments)
+
+
+def train_with_late_kill(config, held_out):
+    """Die while writing the model, then go on with other held-out examples."""
+    with (
+        mock.patch("cpsft.loop.export", side_effect=KeyboardInterrupt),
+        contextlib.suppress(KeyboardInterrupt),
+    ):
+        cpsft.train(config)
+    return train_with_sigterm(config.model_copy(update={"held_out": held_out}), None)
+
+
 def share_of_weights_kept(config):
     """How much of the decoder's linear layers is still in this rank's memory after a forward pass."""
     gathered = []
     with joined_world() as world:
         run, stage = stage_run(config, world)
+        shard = run.loader.load(run.own_packs(stage.steps[0])[0])
+        for _ in range(2):  # until it has traced the model, DeepSpeed releases everything
+            run.engine.backward(run.engine.loss(shard))
+            run.engine.step(0)
         for layer in run.model.decoder.modules():
             if isinstance(layer, torch.nn.Linear):
                 layer.register_forward_pre_hook(
@@ -192,7 +217,7 @@ def share_of_weights_kept(config):
                         (weakref.ref(layer.weight.untyped_storage()), layer.weight.nbytes)
                     )
                 )
-        loss = run.engine.loss(run.loader.load(run.own_packs(stage.steps[0])[0]))
+        loss = run.engine.loss(shard)
         kept = sum(size for storage, size in gathered if storage() is not None and storage().nbytes())
         share = kept / sum(size for _, size in gathered)
         run.engine.backward(loss)

@@ -17,6 +17,7 @@ from training_checks import (
     relative_error,
     stock_gradients,
     with_flash_attn_stand_in,
+    with_onednn,
 )
 
 WHOLE = {"examples_per_step": 6, "train_tower": True, "activation_checkpointing": False}
@@ -50,6 +51,7 @@ def ring_results(request, configure, tmp_path_factory):
         "ring in bf16": (packed_gradients, configure(**bf16)),
         "all-gather in bf16": (packed_gradients, configure(**bf16, attention="all-gather")),
         "ring-flash-attn in bf16": (with_flash_attn_stand_in, packed_gradients, library),
+        "oneDNN": (with_onednn, packed_gradients, configure(**WHOLE)),
         "images": (images_encoded, configure(**WHOLE, share_prefixes=False)),
         "activations": (activation_bytes, configure(examples_per_step=6)),
     }
@@ -121,16 +123,13 @@ def test_frozen_tower_gets_no_gradient_and_leaves_the_rest_alone(configure, refe
     assert relative_error(gradients, expected) < 1e-5
 
 
-@pytest.mark.skipif(not torch.backends.mkldnn.is_available(), reason="this torch has no oneDNN")
 @pytest.mark.parametrize("family", ["qwen2_5_vl", "idefics3"])
-def test_onednn_products_and_tiled_attention_give_the_same_gradients(
-    configure, reference, monkeypatch, family
-):
-    monkeypatch.setattr("cpsft.linear._amd_avx512", lambda: True)
-    monkeypatch.setattr("cpsft.linear.SMALLEST", 1)
-    monkeypatch.setattr("cpsft.attention.tiles.QUERIES", 50)
-    monkeypatch.setattr("cpsft.attention.tiles.KEYS", 37)
-    assert_same(packed_gradients(configure(family, **WHOLE)), reference(family))
+def test_onednn_products_and_tiled_attention_give_the_same_gradients(configure, reference, family):
+    assert_same(with_onednn(packed_gradients, configure(family, **WHOLE)), reference(family))
+
+
+def test_tiled_attention_is_exact_in_a_ring(ring_results, reference):
+    assert_same(ring_results["oneDNN"][-1], reference("qwen3_vl"))
 
 
 @pytest.mark.slow

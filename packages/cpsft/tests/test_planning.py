@@ -12,7 +12,7 @@ import torch
 import transformers
 from hypothesis import given
 from hypothesis import strategies as st
-from PIL import Image, ImageFile
+from PIL import Image, ImageFile, PngImagePlugin
 
 import cpsft
 import tracefmt
@@ -132,6 +132,17 @@ def test_dynamic_rotary_positions_are_accepted_only_while_they_stay_fixed(config
     assert cpsft.plan(configure().model_copy(update=model)).stages[0].pack_tokens == 32768
     with pytest.raises(UserError, match="rescales its rotary positions past 32768"):
         cpsft.plan(configure(pack_tokens=40000).model_copy(update=model))
+
+
+@pytest.mark.parametrize("suffix", ["jpg", "png", "tiff"])
+def test_the_planned_size_is_that_of_the_picture_however_its_turn_is_stored(tmp_path, suffix):
+    xmp, text = b'<x tiff:Orientation="6"/>', PngImagePlugin.PngInfo()
+    text.add_itxt("XML:com.adobe.xmp", xmp.decode())
+    options = {"jpg": {"xmp": xmp}, "png": {"pnginfo": text}, "tiff": {"tiffinfo": {274: 6, 700: xmp}}}
+    Image.new("RGB", (40, 20)).save(path := tmp_path / f"photo.{suffix}", **options[suffix])
+    with mock.patch.object(ImageFile.ImageFile, "load", side_effect=AssertionError("decoded an image")):
+        size = read_size(str(path))
+    assert size == tracefmt.load_picture(path, 100).size == (20, 40)
 
 
 def test_a_16_bit_scan_keeps_its_greys(tmp_path):

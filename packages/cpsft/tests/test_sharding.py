@@ -15,7 +15,9 @@ from training_checks import (
     stock_gradients,
     stock_model,
     stock_training,
+    train_with_late_kill,
     train_with_sigterm,
+    with_onednn,
     with_partitioning,
 )
 
@@ -39,6 +41,8 @@ RESUMED = {
     },
     "ZeRO-2 in bf16": {"zero": 2, "precision": "bf16"},
 }
+# These keep the DeepSpeed settings that users get; all others are made to partition a tiny model.
+AS_SHIPPED = {"ZeRO-3, frozen tower", "ZeRO-2 in bf16", "ZeRO-2 in bf16, resumed", "kept as shipped"}
 OTHER_FAMILIES = [family for family in FAMILIES if family != "qwen3_vl"]
 STAGES = [cpsft.Stage(max_pages=1, shard_ranks=2), cpsft.Stage(max_pages=2, context_parallel=4)]
 # Far below what a bf16 weight can take up.
@@ -59,9 +63,10 @@ def runs(configure, data, tmp_path_factory):
     for family in OTHER_FAMILIES:
         cases[family] = cpsft.train, configure(family, **THREE_STEPS | {"zero": 3, "epochs": 2})
     cases["stages"] = cpsft.train, config({"zero": 3, "stages": STAGES, "epochs": 1})
-    for zero in (2, 3):
-        cases["small step", zero] = cpsft.train, configure(**THREE_STEPS | SMALL_STEP, zero=zero)
-    cases["kept"] = share_of_weights_kept, configure(zero=3, activation_checkpointing=False)
+    cases["small step", 2] = cpsft.train, configure(**THREE_STEPS | SMALL_STEP, zero=2)
+    cases["late kill"] = train_with_late_kill, config(SMALL_STEP | {"zero": 3}), data("text")
+    cases["kept as shipped"] = share_of_weights_kept, configure(zero=3, activation_checkpointing=False)
+    cases["kept"] = with_onednn, *cases["kept as shipped"]
     cases["loading"] = (
         memory_growth_while_loading,
         configure("text", zero=3).model_copy(update={"model": str(folder)}),
@@ -73,7 +78,9 @@ def runs(configure, data, tmp_path_factory):
     brief = tracefmt.make_example("brief", system=None, user=["long " * 60], answer="4")
     tracefmt.write_examples(folder / "brief.jsonl", [brief])
     cases["brief"] = packed_gradients, configure(**whole, file=folder / "brief.jsonl")
-    partitioned = {name: (with_partitioning, *case) for name, case in cases.items()}
+    partitioned = {
+        name: case if name in AS_SHIPPED else (with_partitioning, *case) for name, case in cases.items()
+    }
     results = on_ranks(4, partitioned, tmp_path_factory.mktemp("ranks"))
     return {name: (cases[name][1], by_rank[-1]) for name, by_rank in results.items()}
 
@@ -123,13 +130,21 @@ def test_two_sharded_stages_match_one_process(runs, configure):
 @pytest.mark.parametrize("zero", [0, 2, 3])
 def test_an_update_too_small_for_bf16_reaches_an_fp32_output(runs, configure, zero):
     config = configure(**THREE_STEPS | SMALL_STEP | {"context_parallel": 1})
-    summary = runs["small step", zero][1] if zero else cpsft.train(config)
+    summary = {2: runs["small step", 2][1], 3: runs["late kill"][1][1]}.get(zero) or cpsft.train(config)
     expected = update(stock_training(config)[2], config)
     assert relative_error(update(weights(summary.model), config), expected) < 0.2
 
 
 def test_zero_3_lets_go_of_a_layers_weights_after_its_forward_pass(runs):
-    assert runs["kept"][1] < 0.2
+    assert runs["kept"][1] < 0.2 < runs["kept as shipped"][1]
+
+
+def test_a_kill_while_writing_costs_no_step_nor_do_other_held_out_examples(runs, data):
+    config, (steps, summary) = runs["late kill"]
+    assert steps == [[], []]
+    assert summary.held_out_losses == pytest.approx(
+        [stock_gradients(config.model, data("text"))[0]] * 2, rel=5e-3
+    )
 
 
 @pytest.mark.parametrize("name", RESUMED)

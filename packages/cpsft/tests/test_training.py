@@ -108,6 +108,14 @@ def test_a_kill_while_writing_the_model_costs_no_step(configure):
     torch.testing.assert_close(tensors(resumed.model), tensors(whole.model), rtol=0, atol=0)
 
 
+def test_the_last_checkpoint_does_not_take_the_models_room(configure):
+    config = configure(**QUICK)
+    room = mock.Mock(free=2 * Path(config.model, "model.safetensors").stat().st_size)
+    with mock.patch("shutil.disk_usage", return_value=room), mock.patch.object(Replicated, "save") as save:
+        assert cpsft.train(config).steps == 3
+    save.assert_not_called()
+
+
 def test_sigterm_while_writing_the_model_stops_once_it_is_whole(configure):
     def signalled(*arguments):
         assert callable(signal.getsignal(signal.SIGTERM))

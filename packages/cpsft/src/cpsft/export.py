@@ -71,6 +71,7 @@ def export(
         masters = list(map(master, sources))
         if folder is None:
             return original
+        value: Tensor
         if layer:
             value = original.float() + (masters[0] @ masters[1] * layer.scaling["default"]).cpu()
         elif parameter.dtype == torch.bfloat16 != original.dtype:

@@ -14,6 +14,7 @@ Size = tuple[int, int]
 """Width and height."""
 
 _SIDEWAYS = (5, 6, 7, 8)
+_METADATA = {"exif", "Raw profile type exif", "xmp", "XML:com.adobe.xmp"}
 
 
 class View(NamedTuple):
@@ -30,8 +31,9 @@ def read_size(path: str) -> Size:
     """The size of the upright image."""
     try:
         with Image.open(path) as image:
-            # Without EXIF data in its header, a PNG would be decoded to look for more.
-            sideways = "exif" in image.info and image.getexif().get(ExifTags.Base.Orientation) in _SIDEWAYS
+            # A TIFF's size is upright already, and a PNG's own getexif would decode it to look for more.
+            tagged = image.format != "TIFF" and not _METADATA.isdisjoint(image.info)
+            sideways = tagged and Image.Image.getexif(image).get(ExifTags.Base.Orientation) in _SIDEWAYS
             return (image.height, image.width) if sideways else image.size
     except FileNotFoundError as error:
         raise UserError(f"image {path} does not exist; paths are relative to the example file") from error

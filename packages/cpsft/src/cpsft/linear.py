@@ -35,26 +35,23 @@ def product(left: Tensor, right: Tensor) -> Tensor:
     return result
 
 
-def replace_linears(model: torch.nn.Module, *, sharded: bool) -> None:
+def replace_linears(model: torch.nn.Module) -> None:
     for layer in model.modules():
         if type(layer) is torch.nn.Linear:
-            layer.forward = partial(_forward, layer, sharded)  # type: ignore[method-assign]
+            layer.forward = partial(_forward, layer)  # type: ignore[method-assign]
 
 
-def _forward(layer: torch.nn.Linear, sharded: bool, inputs: Tensor) -> Tensor:
-    ours = sharded or suits_onednn(inputs, inputs.numel() * layer.out_features)
+def _forward(layer: torch.nn.Linear, inputs: Tensor) -> Tensor:
+    ours = suits_onednn(inputs, inputs.numel() * layer.out_features)
     result: Tensor = (_Linear.apply if ours else torch.nn.functional.linear)(inputs, layer.weight, layer.bias)
     return result
 
 
 class _Linear(torch.autograd.Function):
-    """Keeps the parameter for the backward pass. torch keeps a view, which ZeRO-3 cannot release."""
-
     @staticmethod
     def forward(ctx: Any, inputs: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+        # The parameter itself and no view of it, so that ZeRO-3 can release it until the backward pass.
         ctx.save_for_backward(inputs if ctx.needs_input_grad[1] else None, weight)
-        if not suits_onednn(inputs, inputs.numel() * len(weight)):
-            return torch.nn.functional.linear(inputs, weight, bias)
         result = product(inputs, weight.T)
         return result if bias is None else result.add_(bias)
 

@@ -13,7 +13,7 @@ from cpsft.attention.ring_flash import load_kernel
 from cpsft.config import Training
 from cpsft.costs import Costs, peak_tflops
 from cpsft.engine import Engine, Replicated
-from cpsft.export import check_names, export
+from cpsft.export import check_names, export, weight_files
 from cpsft.measure import Ruler
 from cpsft.model import PackedModel, load_weights
 from cpsft.monitor import Monitor
@@ -23,7 +23,10 @@ from cpsft.records import Checkpoints, Record
 from cpsft.schedule import learning_rates
 from cpsft.shards import Loader, Shard
 from cpsft.world import World
-from runkit import Unfinished, UserError, atomic_path, remove_partials
+from runkit import Unfinished, UserError, atomic_path, note, remove_partials
+
+_CHECKPOINT_BYTES = 16
+"""At most, for a trained parameter: its master, Adam's two moments and DeepSpeed's working copy."""
 
 
 class StageRun:
@@ -102,12 +105,22 @@ class StageRun:
                 # Clocks and signals differ between ranks, so they vote.
                 overdue = time.monotonic() - saved_at > 60 * training.checkpoint_minutes
                 stop, due = world.sum([terminated.is_set(), overdue])
-                if stop or due or number == len(steps) or _every(training.checkpoint_steps, number):
+                wanted = due or _every(training.checkpoint_steps, number)
+                if stop or (wanted if number < len(steps) else self._last_checkpoint_fits(checkpoints)):
                     checkpoints.save(self.engine, record)
                     saved_at = time.monotonic()
                 if stop:
                     raise Unfinished(f"stopped by SIGTERM after step {number}; the same command resumes")
                 self._measure_held_out(record, monitor)
+
+    def _last_checkpoint_fits(self, checkpoints: Checkpoints) -> bool:
+        """It guards against a kill while the model is written, so it must not take the model's room."""
+        trained = sum(getattr(p, "ds_numel", p.numel()) for p in self.model.parameters() if p.requires_grad)
+        model = sum((self._base / file).stat().st_size for file in weight_files(self._base))
+        fits = checkpoints.free_bytes() >= _CHECKPOINT_BYTES * trained + model
+        if not fits and self._world.rank == 0:
+            note("The disk has no room for a last checkpoint beside the model, so only the model is written.")
+        return fits
 
     def step(self, number: int, rate: float, shards: Iterator[Shard]) -> dict[str, float]:
         """Take the step of this number, counted from 1, and return its figures."""

@@ -56,7 +56,7 @@ class PackedModel(torch.nn.Module):
             torch.manual_seed(training.seed)  # the same adapters on every rank
             inject_adapter_in_model(adapter_config(self.decoder, self.decoder, training.lora), self.decoder)
             self.head.requires_grad_(False)
-        replace_linears(self, sharded=training.zero == 3 and not recompute)
+        replace_linears(self)
         if recompute:
             for layer in self.modules():
                 if isinstance(layer, GradientCheckpointingLayer):

@@ -1,6 +1,7 @@
 """What a run keeps on disk: its checkpoints, and a record in each checkpoint and finished model."""
 
 import os
+import shutil
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Self
@@ -67,6 +68,9 @@ class Checkpoints:
         if record.sharding != sharding:
             raise UserError(f"{folder} was saved with {record.sharding}; resume with the same, or delete it")
         return folder, record
+
+    def free_bytes(self) -> int:
+        return self._world.on_first(lambda: shutil.disk_usage(self._folder.parent).free)
 
     def save(self, engine: "Engine", record: Record) -> None:
         partial = self._folder / "partial"

@@ -4,7 +4,7 @@ Queries, keys, values and outputs are (tokens, heads, width); a log-sum-exp is (
 """
 
 import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 
 import torch
 from torch import Tensor
@@ -76,5 +76,5 @@ def _unbatch(batch: Tensor) -> Tensor:
     return batch[0].transpose(0, 1)
 
 
-def _joined(blocks: Sequence[Tensor]) -> Tensor:
+def _joined(blocks: list[Tensor] | tuple[Tensor, ...]) -> Tensor:
     return blocks[0] if len(blocks) == 1 else torch.cat(blocks)
