@@ -54,10 +54,12 @@ def our_commands(lines):
 
 
 def runnable(page, with_models):
-    calls = [
-        words for words in our_commands(shell_lines(page)) if not NEEDS_OUTSIDE_DATA.match(" ".join(words))
+    # Only a model that was trained on the tags can continue a trace, so the scripted server stands in for it.
+    lines = [
+        re.sub(r"--model \S+(?=.*--continue-from)", "--base-url URL", line) for line in shell_lines(page)
     ]
-    return [words for words in calls if with_models or not NEEDS_A_MODEL.match(" ".join(words))]
+    left_out = [NEEDS_OUTSIDE_DATA] if with_models else [NEEDS_OUTSIDE_DATA, NEEDS_A_MODEL]
+    return [words for words in our_commands(lines) if not any(why.match(" ".join(words)) for why in left_out)]
 
 
 def subcommand(name, word):

@@ -64,4 +64,10 @@ def provide_models(words):
 
 def scripted_server():
     geometry = Teacher()
-    return FakeServer(lambda chat: (geometry if "Find angle" in chat.text else teach)(chat), model="NAME")
+
+    def respond(chat):
+        if chat.body["messages"][-1]["role"] == "assistant":
+            return " so it is 40.</think><answer>40</answer>"
+        return (geometry if "Find angle" in chat.text else teach)(chat)
+
+    return FakeServer(respond, model="NAME")
