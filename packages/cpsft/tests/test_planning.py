@@ -12,7 +12,7 @@ import torch
 import transformers
 from hypothesis import given
 from hypothesis import strategies as st
-from PIL import Image, ImageFile, PngImagePlugin
+from PIL import Image, ImageFile, ImageOps, PngImagePlugin
 
 import cpsft
 import tracefmt
@@ -143,6 +143,17 @@ def test_the_planned_size_is_that_of_the_picture_however_its_turn_is_stored(tmp_
     with mock.patch.object(ImageFile.ImageFile, "load", side_effect=AssertionError("decoded an image")):
         size = read_size(str(path))
     assert size == tracefmt.load_picture(path, 100).size == (20, 40)
+
+
+def test_a_png_that_gives_its_turn_last_is_not_squashed(tmp_path):
+    text = PngImagePlugin.PngInfo()
+    text.add_itxt("XML:com.adobe.xmp", '<x tiff:Orientation="6"/>')
+    Image.new("RGB", (40, 20)).save(path := tmp_path / "photo.png", pnginfo=text)
+    content = path.read_bytes()
+    tag, pixels, end = (content.index(name) - 4 for name in (b"iTXt", b"IDAT", b"IEND"))
+    path.write_bytes(content[:tag] + content[pixels:end] + content[tag:pixels] + content[end:])
+    left, top, right, bottom = ImageOps.invert(load_image(str(path), read_size(str(path)))).getbbox()
+    assert bottom - top == 2 * (right - left)
 
 
 def test_a_16_bit_scan_keeps_its_greys(tmp_path):

@@ -5,7 +5,7 @@ from functools import lru_cache
 from pathlib import Path
 from typing import NamedTuple
 
-from PIL import ExifTags, Image, UnidentifiedImageError
+from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
 
 from runkit import Dropped, UserError, one_line
 from tracefmt import load_picture
@@ -50,6 +50,10 @@ def shrunk(size: Size, side: int) -> Size:
 
 def load_image(path: str, size: Size) -> Image.Image:
     try:
-        return load_picture(Path(path), sys.maxsize).resize(size, Image.Resampling.LANCZOS)
+        picture = load_picture(Path(path), sys.maxsize)
     except OSError as error:
         raise UserError(f"image {path} cannot be decoded ({one_line(error)}); replace it") from error
+    if picture.size != (planned := read_size(path)):
+        # A PNG may give its turn after its pixels, where planning does not look.
+        picture = ImageOps.pad(picture, planned, Image.Resampling.LANCZOS, "white")
+    return picture.resize(size, Image.Resampling.LANCZOS)
