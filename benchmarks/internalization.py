@@ -30,7 +30,7 @@ from runkit import Row
 
 BASE = "HuggingFaceTB/SmolVLM-256M-Instruct"
 VARIANTS = ("think", "no-think")
-ALPHAS = (1, 0.25, 0.5)
+ALPHAS = (0.1, 0.25, 0.5, 1)
 TRAINING = {"examples_per_step": 8, "learning_rate": 1e-4, "max_side": PAGE_SIDE, "min_side": PAGE_SIDE}
 QUESTIONS_OF_A_KIND = {"train": 9, "test": 5}
 # Without sharing a step costs three times as much, so that comparison gets only the first documents.
@@ -115,14 +115,12 @@ def _cpu_seconds() -> float:
     return usage.ru_utime + usage.ru_stime
 
 
-def merge(out: Path, variant: str, tuned: str) -> dict[float, str]:
-    # In bf16, rounding would swallow much of so small an update.
-    options = ["--dtype", "float32", "--overwrite", *(f"--alpha={alpha}" for alpha in ALPHAS)]
-    folder = out / variant / f"merged-{runkit.weights_identity(Path(tuned))[:12]}"
-    models = {alpha: folder / f"alpha-{alpha}" for alpha in ALPHAS}
-    if not all(model.exists() for model in models.values()):
-        command("taskmerge", "merge", BASE, tuned, "--out", folder, *options)
-    return {alpha: str(model) for alpha, model in models.items()}
+def merge(tuned: str, alpha: float) -> str:
+    merged = Path(tuned).with_name(f"merged-{runkit.weights_identity(Path(tuned))[:12]}") / f"alpha-{alpha}"
+    if not merged.exists():
+        # In bf16, rounding would swallow much of so small an update.
+        command("taskmerge", "merge", BASE, tuned, "--alpha", alpha, "--dtype", "float32", "--out", merged)
+    return str(merged)
 
 
 def evaluate(out: Path, variant: str, alpha: float, model: str, cot: bool) -> Row:
@@ -171,7 +169,8 @@ def experiment(out: Path, precision: str) -> Row:
     training, cells = {}, {}
     for variant in VARIANTS:
         training[variant] = train(out, variant, variant, precision=precision)
-        for alpha, model in merge(out, variant, training[variant]["model"]).items():
+        for alpha in ALPHAS:
+            model = merge(training[variant]["model"], alpha)
             for cot in (True, False):
                 cells[variant, alpha, cot] = evaluate(out, variant, alpha, model, cot)
     # Alpha 0 is the base, for both variants.
@@ -186,7 +185,7 @@ def experiment(out: Path, precision: str) -> Row:
 
     on, off = cells["think", 1, True], cells["think", 1, False]
     return {
-        "cells": [*base.values(), *(cells[key] for key in sorted(cells))],
+        "cells": [*base.values(), *cells.values()],
         "training": training,
         "obeys_cot": min(on["thinking_share"], 1 - off["thinking_share"]) >= OBEDIENT,
         "beats_base": on["over_base"]["interval"][0] > 0,

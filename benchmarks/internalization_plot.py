@@ -35,6 +35,7 @@ def plot(cells: list[Row], path: Path) -> None:
                 low, high = zip(*(cell["interval"] for cell in own), strict=True)
                 axes.vlines(alphas, low, high, color=COLOURS[variant], alpha=0.4)
         axes.set(title=title, xlabel="Merge strength (alpha)", xticks=sorted({c["alpha"] for c in cells}))
+        axes.xaxis.set_major_formatter("{x:g}")
         axes.spines[["top", "right"]].set_visible(False)
     figure.legend(*axes.get_legend_handles_labels(), loc="outside lower center", ncols=4, frameon=False)
     with matplotlib.rc_context({"svg.hashsalt": "tracemill", "svg.fonttype": "none"}):
