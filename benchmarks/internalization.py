@@ -33,7 +33,7 @@ VARIANTS = ("think", "no-think")
 ALPHAS = (0.1, 0.25, 0.5, 1)
 TRAINING = {"examples_per_step": 8, "learning_rate": 1e-4, "max_side": PAGE_SIDE, "min_side": PAGE_SIDE}
 QUESTIONS_OF_A_KIND = {"train": 9, "test": 5}
-# Without sharing a step costs three times as much, so that comparison gets only the first documents.
+# Training without sharing is slower, so that comparison gets only the first documents.
 SHARING_DOCUMENTS, HELD_OUT_DOCUMENTS = 10, 4
 OBEDIENT = 0.9
 

@@ -1,4 +1,4 @@
-"""Every command and main library call, on a small input and on one ten times as large.
+"""The main commands and library calls, on a small input and on one ten times as large.
 
     uv run python benchmarks/sweep.py [--only TEXT] [--scale N] [--keep DIR] [--json]
 
@@ -31,6 +31,7 @@ import sweep_inputs
 
 from fake_server import Chat, FakeServer
 from geometry_teacher import Teacher
+from processes import command
 from teachers import teach
 
 MAX_GROWTH = 1.5
@@ -68,7 +69,7 @@ def run_command(line: str, folder: Path, url: str) -> Row:
     with (log := folder / "log.txt").open("w") as output:
         start = time.perf_counter()
         process = subprocess.Popen(
-            [Path(sys.executable).with_name(name), *arguments],
+            [command(name), *arguments],
             cwd=folder,
             stdout=output,
             stderr=output,

@@ -54,9 +54,10 @@ def run_until(stage: str, as_json: bool, dry_run: bool = False, **arguments: Any
 
     pipeline = Pipeline(**arguments)
     if dry_run:
-        from geothought.estimate import print_estimate
+        import vlmcall
+        from geothought.estimate import ASSUMPTIONS, estimate
 
-        print_estimate(pipeline, as_json)
+        vlmcall.print_estimate(estimate(pipeline), ASSUMPTIONS, as_json)
     else:
         pipeline.run(stage).print(as_json)
 

@@ -1,7 +1,6 @@
 """What a build would cost, from the problems alone: no model is called."""
 
 import tempfile
-from dataclasses import asdict
 from pathlib import Path
 
 from PIL import Image
@@ -22,14 +21,6 @@ ASSUMPTIONS = (
     f"Assumes a token for {PIXELS_PER_TOKEN} pixels, {TRACE:,} tokens a trace (or traces.max_tokens), no "
     "retries and nothing stored yet. Every sample of every vote is counted; early stopping needs fewer."
 )
-
-
-def print_estimate(pipeline: Pipeline, as_json: bool) -> None:
-    if as_json:
-        runkit.print_json({role: asdict(each) for role, each in estimate(pipeline).items()})
-    else:
-        vlmcall.print_spending("Estimate", estimate(pipeline))
-        print(ASSUMPTIONS)
 
 
 def estimate(pipeline: Pipeline) -> dict[str, vlmcall.Spending]:

@@ -3,7 +3,6 @@
 import asyncio
 import tempfile
 from collections import defaultdict
-from dataclasses import asdict
 from pathlib import Path
 
 from PIL import Image
@@ -28,14 +27,6 @@ ASSUMPTIONS = (
 
 Cost = tuple[str, float, float, float]
 """A role, its calls, and the prompt and output tokens of each."""
-
-
-def print_estimate(pipeline: Pipeline, as_json: bool) -> None:
-    if as_json:
-        runkit.print_json({role: asdict(each) for role, each in estimate(pipeline).items()})
-    else:
-        vlmcall.print_spending("Estimate", estimate(pipeline))
-        print(ASSUMPTIONS)
 
 
 def estimate(pipeline: Pipeline) -> dict[str, vlmcall.Spending]:

@@ -51,8 +51,8 @@ def adamw(parameters: Sequence[Tensor], training: Training) -> torch.optim.AdamW
 class Replicated:
     def __init__(self, model: PackedModel, training: Training, world: World) -> None:
         self._model, self._world, self._clip_norm = model.to(world.device), world, training.clip_norm
-        self._parameters = [parameter for parameter in model.parameters() if parameter.requires_grad]
-        self._masters = [_master(parameter) for parameter in self._parameters]
+        self._master_of = {each: _master(each) for each in model.parameters() if each.requires_grad}
+        self._masters = list(self._master_of.values())
         self._optimizer = adamw(self._masters, training)
 
     def loss(self, shard: Shard) -> Tensor:
@@ -64,7 +64,7 @@ class Replicated:
 
     def summed_gradients(self) -> list[tuple[Parameter, Tensor]]:
         """Add up the ranks' gradients, in place. Once a step."""
-        pairs = zip(self._parameters, self._masters, strict=True)
+        pairs = self._master_of.items()
         gradients = [(parameter, master.grad) for parameter, master in pairs if master.grad is not None]
         if self._world.size > 1:
             for reduction in [dist.all_reduce(gradient, async_op=True) for _, gradient in gradients]:
@@ -82,7 +82,7 @@ class Replicated:
         return float(norm)
 
     def master(self, parameter: Parameter) -> Tensor:
-        return dict(zip(self._parameters, self._masters, strict=True))[parameter]
+        return self._master_of[parameter]
 
     def close(self) -> None:
         self._optimizer.state.clear()
@@ -103,7 +103,7 @@ class Replicated:
 
     @torch.no_grad()
     def _publish(self) -> None:
-        for parameter, master in zip(self._parameters, self._masters, strict=True):
+        for parameter, master in self._master_of.items():
             if master is not parameter:
                 parameter.copy_(master)
 

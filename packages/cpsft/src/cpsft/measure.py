@@ -4,7 +4,6 @@ import gc
 import hashlib
 import multiprocessing
 import os
-import sys
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ProcessPoolExecutor
@@ -16,7 +15,7 @@ from cpsft.config import Training
 from cpsft.corpus import Line
 from cpsft.families.base import Family
 from cpsft.images import Size, read_size, shrunk
-from runkit import Dropped, UserError, progress
+from runkit import Dropped, UserError, progress, usable_cores
 from tracefmt import Example
 
 SIDE_STEP = 28
@@ -134,10 +133,8 @@ class Ruler:
             yield from map(self.measure, lines)
             return
         # Forked workers inherit the tokenizer and template, and import nothing.
-        cores = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
-        pool = ProcessPoolExecutor(
-            min(cores, 32), multiprocessing.get_context("fork"), _start_worker, (self,)
-        )
+        workers, context = min(usable_cores(), 32), multiprocessing.get_context("fork")
+        pool = ProcessPoolExecutor(workers, context, _start_worker, (self,))
         try:
             with progress("Measuring", len(lines), "example") as bar:
                 for result in pool.map(_measure_in_worker, lines, chunksize=_CHUNK):

@@ -6,7 +6,6 @@ caller's script again in every worker.
 
 import asyncio
 import json
-import os
 import sys
 from collections.abc import AsyncIterator, Mapping
 from contextlib import asynccontextmanager, suppress
@@ -77,8 +76,7 @@ class Worker:
 
 class Pool:
     def __init__(self, size: int | None, timeout: float) -> None:
-        cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-        self.size = size or min(cores, MAX_DEFAULT_WORKERS)
+        self.size = size or min(runkit.usable_cores(), MAX_DEFAULT_WORKERS)
         self._workers = [Worker(timeout) for _ in range(self.size)]
         # Last in, first out: light work stays on the workers that have started.
         self._idle: asyncio.LifoQueue[Worker] = asyncio.LifoQueue()

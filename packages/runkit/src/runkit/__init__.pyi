@@ -11,6 +11,7 @@ from .cli import print_json as print_json
 from .console import note as note
 from .console import print_table as print_table
 from .console import progress as progress
+from .cores import usable_cores as usable_cores
 from .errors import Dropped as Dropped
 from .errors import Unfinished as Unfinished
 from .errors import UserError as UserError

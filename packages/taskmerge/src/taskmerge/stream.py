@@ -1,7 +1,6 @@
 """Read the inputs once and write every output, in pieces small enough to keep memory flat."""
 
 import math
-import os
 from collections import defaultdict, deque
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -35,8 +34,7 @@ def write_weights(
     """Return, for each folder and vector, the share of its update that survived rounding, if it has one."""
     outputs = [_Output(weights, _start_files(folder, plan)) for folder, weights in folders.items()]
     sums = np.zeros((len(outputs), len(recipe.vectors), 2))
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    threads = min(cores, MAX_THREADS)
+    threads = min(runkit.usable_cores(), MAX_THREADS)
     pending: deque[tuple[Future[Array], int]] = deque()
     with runkit.progress("merge", sum(tensor.size for tensor in plan.tensors), "param") as bar:
         bar.unit_scale = True

@@ -47,7 +47,7 @@ def embed_pictures(paths: Iterable[Path], max_side: int) -> dict[Path, Embedded]
 
     def embed(number: int, path: Path) -> Embedded | None:
         try:
-            # Text stays as legible as with Lanczos, in a third of the time.
+            # A narrower filter than Lanczos is quicker, and enough for a preview.
             image = load_picture(path, max_side, resample=Image.Resampling.HAMMING)
         except OSError:
             return None

@@ -20,4 +20,5 @@ from .models import Models as Models
 from .spec import ModelSpec as ModelSpec
 from .store import ReplyStore as ReplyStore
 from .store import Spending as Spending
+from .store import print_estimate as print_estimate
 from .store import print_spending as print_spending

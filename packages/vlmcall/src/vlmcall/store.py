@@ -3,12 +3,12 @@
 import sqlite3
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import astuple, dataclass
+from dataclasses import asdict, astuple, dataclass
 from pathlib import Path
 
 from platformdirs import user_cache_path
 
-from runkit import UserError, print_table
+from runkit import UserError, print_json, print_table
 from vlmcall.messages import Reply
 
 STORE_FORMAT = 1
@@ -100,3 +100,11 @@ class ReplyStore:
 def print_spending(title: str, spending: dict[str, Spending]) -> None:
     rows = [(role, *(f"{number:,}" for number in astuple(each))) for role, each in spending.items()]
     print_table(title, ["role", "calls", "prompt tokens", "output tokens"], rows)
+
+
+def print_estimate(spending: dict[str, Spending], assumptions: str, as_json: bool) -> None:
+    if as_json:
+        print_json({role: asdict(each) for role, each in spending.items()})
+    else:
+        print_spending("Estimate", spending)
+        print(assumptions)
