@@ -21,9 +21,16 @@ def locate_test(test: str | Path, folder: Path) -> str:
     return str(test) if str(test) in BENCHMARKS else str(folder / Path(test).expanduser())
 
 
-def choose_recipe(arguments: Arguments, changes: Sequence[dict[str, Any]] = ()) -> Recipe:
-    """From the bottom: the paper's defaults, what suits the machine, the recipe file, the options."""
-    recipe, folder = runkit.layered_recipe(Recipe, arguments, RECIPES, _machine_layers, changes)
+def choose_recipe(
+    arguments: Arguments, changes: Sequence[dict[str, Any]] = (), defaults: runkit.Defaults | None = None
+) -> Recipe:
+    """From the bottom: a run's `defaults` or today's, the machine's layers, the recipe, the options."""
+    machine = (defaults or runkit.Defaults.of(Recipe, RECIPES)).machine
+
+    def machine_layers(recipe: Recipe) -> list[dict[str, Any]]:
+        return [machine[name] for name in _layer_names(recipe)]
+
+    recipe, folder = runkit.layered_recipe(Recipe, arguments, RECIPES, machine_layers, changes, defaults)
     tests = arguments.tests or tuple(locate_test(test, folder) for test in recipe.evaluation.tests)
     return recipe.model_copy(
         update={
@@ -33,10 +40,10 @@ def choose_recipe(arguments: Arguments, changes: Sequence[dict[str, Any]] = ()) 
     )
 
 
-def _machine_layers(recipe: Recipe) -> list[dict[str, Any]]:
+def _layer_names(recipe: Recipe) -> list[str]:
     names = ["gpu-student" if vlmcall.has_gpu() else "cpu-student"]
     for role in ("teacher", "writer"):
         spec = recipe.spec(role)
         if not spec.urls and (spec.name or vlmcall.default_model()) == vlmcall.SMALL_MODEL:
             names.append(f"small-{role}")
-    return [runkit.read_toml(RECIPES / "machine" / f"{name}.toml") for name in names]
+    return names

@@ -48,10 +48,11 @@ class Pipeline:
         }
         given |= {"model": model, "base_url": base_url, "student": student}
         self.arguments = runkit.validate(Arguments, given, "the arguments").over(folder)
+        self.defaults = runkit.Defaults.of(Recipe, RECIPES, folder)
         self.recipe = self.recipe_with()
 
     def recipe_with(self, *changes: dict[str, Any]) -> Recipe:
-        recipe = choose_recipe(self.arguments, changes)
+        recipe = choose_recipe(self.arguments, changes, self.defaults)
         if self.arguments.problems or recipe.evaluation.tests:
             return recipe
         tests = {"tests": (str(self.layout.home / "sample" / "test.jsonl"),)}
@@ -99,6 +100,7 @@ class Pipeline:
                 if not building.is_finished(run, shop, stages):
                     raise outage
                 runkit.note("The teacher cannot be reached; going on, as its work is finished.")
+            self.defaults.save(layout.folder)
             self.arguments.save(layout.folder)
             if "train" in stages and not tests.sets:
                 holdout.hold_out(run, recipe, layout)

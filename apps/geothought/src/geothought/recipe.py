@@ -42,6 +42,8 @@ PAPER_TRAINING = Training(
 class Traces(Settings):
     """How the teacher solves a problem, both for rejection sampling and for the vote."""
 
+    first_keys = "prompt temperature max_tokens pattern"
+
     prompt: str = prompts.SOLVE
     temperature: NonNegativeFloat = 0.7
     max_tokens: PositiveInt = 16_384
@@ -60,6 +62,8 @@ class Traces(Settings):
 
 
 class Questions(Settings):
+    first_keys = "per_problem prompt temperature max_tokens attempts pattern"
+
     per_problem: Annotated[int, Field(ge=0, le=100)] = 5
     """0 leaves only the rejection-sampled set."""
     prompt: Annotated[str, template("question", "count", required=("question",))] = prompts.NEW_QUESTIONS
@@ -71,6 +75,8 @@ class Questions(Settings):
 
 
 class Voting(Settings):
+    first_keys = "samples quorum temperature early_stop"
+
     samples: Annotated[int, Field(ge=1, le=256)] = 8
     quorum: PositiveInt | None = None
     """How many samples must agree. Default: all."""
@@ -86,6 +92,8 @@ class Voting(Settings):
 
 
 class Examples(Settings):
+    first_keys = "think generated"
+
     think: bool = True
     """False keeps the same answers without their reasoning."""
     generated: Literal["filtered", "unfiltered", "none"] = "filtered"

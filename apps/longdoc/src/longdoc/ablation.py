@@ -83,7 +83,8 @@ def _result(pipeline: Pipeline, home_run: runkit.Run, cell: Cell) -> lcbench.Res
     home = pipeline.layout
     if cell.variant is None:
         return student.evaluate(pipeline.recipe, home, "base", None, cell.cot)
-    recipe = choose_recipe(pipeline.arguments, [VARIANTS[cell.variant], {"merge": {"alpha": cell.alpha}}])
+    changes = [VARIANTS[cell.variant], {"merge": {"alpha": cell.alpha}}]
+    recipe = choose_recipe(pipeline.arguments, changes, pipeline.defaults)
     is_home = cell.variant == FULL_METHOD
     layout = home if is_home else Layout(home.folder / "ablation" / cell.variant, home.folder)
     name = "merged" if recipe.merge == pipeline.recipe.merge else f"merged-{recipe.merge.alpha:g}"

@@ -18,16 +18,21 @@ class Arguments(runkit.Arguments):
     exclude: tuple[Path, ...] = ()
 
 
-def choose_recipe(arguments: Arguments, changes: Sequence[dict[str, Any]] = ()) -> Recipe:
+def choose_recipe(
+    arguments: Arguments, changes: Sequence[dict[str, Any]] = (), defaults: runkit.Defaults | None = None
+) -> Recipe:
+    """From the bottom: a run's `defaults` or today's, the machine's layers, the recipe, the options."""
+    machine = (defaults or runkit.Defaults.of(Recipe, RECIPES)).machine
+
     def machine_layers(recipe: Recipe) -> list[dict[str, Any]]:
-        layers = [_layer("gpu-student" if vlmcall.has_gpu() else "cpu-student")]
+        layers = [machine["gpu-student" if vlmcall.has_gpu() else "cpu-student"]]
         extractor = recipe.spec("extractor")
         if not extractor.urls and (extractor.name or vlmcall.default_model()) == vlmcall.SMALL_MODEL:
             scoring = Scoring.for_model(vlmcall.SMALL_MODEL, in_process=True).model_dump(exclude_unset=True)
-            layers += [{"scoring": scoring}, _layer("small-teacher")]
+            layers += [{"scoring": scoring}, machine["small-teacher"]]
         return layers
 
-    recipe, folder = runkit.layered_recipe(Recipe, arguments, RECIPES, machine_layers, changes)
+    recipe, folder = runkit.layered_recipe(Recipe, arguments, RECIPES, machine_layers, changes, defaults)
     return recipe.model_copy(
         update={
             "train": recipe.train.relative_to(folder),
@@ -35,7 +40,3 @@ def choose_recipe(arguments: Arguments, changes: Sequence[dict[str, Any]] = ()) 
             "scoring": recipe.scoring.model_copy(update={"seed": recipe.seed + recipe.scoring.seed}),
         }
     )
-
-
-def _layer(name: str) -> dict[str, Any]:
-    return runkit.read_toml(RECIPES / "machine" / f"{name}.toml")

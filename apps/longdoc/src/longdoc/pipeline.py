@@ -44,7 +44,8 @@ class Pipeline:
         }
         given |= {"student": student, "recipe": recipe and str(runkit.find_recipe(str(recipe), RECIPES))}
         self.arguments = runkit.validate(Arguments, given, "the arguments").over(folder)
-        self.recipe = choose_recipe(self.arguments)
+        self.defaults = runkit.Defaults.of(Recipe, RECIPES, folder)
+        self.recipe = choose_recipe(self.arguments, defaults=self.defaults)
         if self.arguments.questions and not self.arguments.paths:
             raise runkit.UserError("--questions needs the PDFs, or the folder, that the questions are about")
 
@@ -102,6 +103,7 @@ class Pipeline:
             await corpus.write(run, layout)
             if outage and not build.is_finished(run):
                 raise outage
+            self.defaults.save(layout.folder)
             self.arguments.save(layout.folder)
             if outage:
                 runkit.note("The teachers cannot be reached; going on, as their examples are finished.")

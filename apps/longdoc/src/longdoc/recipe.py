@@ -35,6 +35,11 @@ class Writing(Settings):
 
 
 class Questions(Writing):
+    first_keys = (
+        "temperature max_tokens attempts per_document page_choices max_source_pages types patterns prompt "
+        "unanswerable_share check_multi_page"
+    )
+
     per_document: Annotated[int, Field(ge=1, le=1000)] = 8
     page_choices: tuple[PageChoice, ...] = Field(("single", "contiguous", "random"), min_length=1)
     """Taken in turn."""
@@ -51,6 +56,8 @@ class Questions(Writing):
 
 
 class Answers(Writing):
+    first_keys = "temperature max_tokens attempts text_share text_prompt visual_prompt pattern"
+
     text_share: Share = 0.5
     text_prompt: Annotated[str, template("trace", "question", required=("trace", "question"))] = (
         prompts.TEXT_ANSWER
@@ -61,6 +68,8 @@ class Answers(Writing):
 
 
 class Examples(Settings):
+    first_keys = "think cot_share page_labels"
+
     think: bool = True
     """False is the no-think variant: the same answers, with no control token and no trace."""
     cot_share: Share = 0.95
@@ -68,6 +77,8 @@ class Examples(Settings):
 
 
 class Merge(Settings):
+    first_keys = "alpha dtype cpt cpt_origin cpt_weight"
+
     alpha: float = 0.25
     dtype: Literal["base", "bfloat16", "float16", "float32"] = "base"
     cpt: str | None = None

@@ -12,6 +12,8 @@ Beta = Annotated[float, Field(ge=0, lt=1)]
 
 
 class Source(Settings):
+    first_keys = "path weight"
+
     path: Path
     """A JSONL file of chat examples."""
     weight: PositiveFloat = 1.0
@@ -21,6 +23,8 @@ class Source(Settings):
 class Mix(Settings):
     """Outside examples, drawn by weight and trained on together with the main data."""
 
+    first_keys = "name examples sources"
+
     name: str
     examples: PositiveInt
     sources: tuple[Source, ...] = Field(min_length=1)
@@ -28,6 +32,8 @@ class Mix(Settings):
 
 class Stage(Settings):
     """A run of its own, with a fresh optimizer and schedule, from the weights of the stage before."""
+
+    first_keys = "max_pages pack_tokens context_parallel shard_ranks"
 
     max_pages: PositiveInt | None = None
     """An example with more images than this waits for a later stage."""
@@ -38,12 +44,22 @@ class Stage(Settings):
 
 
 class Lora(Settings):
+    first_keys = "rank alpha"
+
     rank: PositiveInt = 16
     alpha: PositiveFloat = 32
 
 
 class Training(Settings):
     """The `[train]` table. The optimizer, schedule and resolutions default to the long-document paper's."""
+
+    first_keys = (
+        "pack_tokens packs_per_step examples_per_step epochs max_steps stages mixes share_prefixes "
+        "max_group max_drop_share seed max_side min_side image_size learning_rate schedule warmup decay "
+        "betas eps weight_decay clip_norm lora train_tower feature_cache_gb precision "
+        "activation_checkpointing ranks context_parallel attention zero shard_ranks workers "
+        "checkpoint_minutes checkpoint_steps held_out_steps peak_tflops"
+    )
 
     pack_tokens: PositiveInt | None = None
     """The most tokens in a pack, and so in an example. Default: the model's context, up to 32,768."""
@@ -171,6 +187,11 @@ def load_config(path: Path) -> TrainConfig:
 
 class Grpo(Settings):
     """Settings for `grpo`."""
+
+    first_keys = (
+        "epochs max_steps generations prompts_per_step replies_per_pass max_tokens temperature "
+        "learning_rate kl_weight max_side image_size lora train_tower checkpoint_steps seed"
+    )
 
     epochs: PositiveInt = 1
     max_steps: PositiveInt | None = None

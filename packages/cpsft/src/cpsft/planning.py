@@ -113,7 +113,7 @@ def make_plan(config: TrainConfig, ruler: Ruler) -> Plan:
 
     files = [file_digest(path) for path in dict.fromkeys(line.path for line in lines)]
     held_out_file = config.held_out and file_digest(config.held_out)
-    settings = training.model_dump(mode="json", exclude=_MECHANICS | {"mixes"})
+    settings = training.fingerprinted(exclude=_MECHANICS | {"mixes"})
     identity = fingerprint(weights_identity(family.folder), files, settings)
     stages = []
     for index, own in enumerate(_by_stage(items, limits, training)):

@@ -28,6 +28,11 @@ _SMALL_MODEL_IN_PROCESS: dict[str, Any] = {
 
 
 class Scoring(runkit.Settings):
+    first_keys = (
+        "top_k threshold source_hint source_floor scores_first quotes quote_choices whole_scores prompt "
+        "temperature max_evidence_characters stop_at_limit max_tokens seed attempts"
+    )
+
     top_k: int = Field(default=24, ge=1)
     """How many pages a ranking keeps."""
     threshold: float = Field(default=1.0, ge=0, le=10)
@@ -73,5 +78,5 @@ class Scoring(runkit.Settings):
 
     def affects_scores(self) -> dict[str, Any]:
         """The settings and prompts that `score_pages` depends on, for a stage's fingerprint."""
-        settings = self.model_dump(exclude=None if self.scores_first else {"top_k", "threshold"})
+        settings = self.fingerprinted(exclude=None if self.scores_first else {"top_k", "threshold"})
         return settings | {name: text for name, text in vars(prompts).items() if name.isupper()}

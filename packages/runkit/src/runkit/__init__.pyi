@@ -12,6 +12,7 @@ from .console import note as note
 from .console import print_table as print_table
 from .console import progress as progress
 from .cores import usable_cores as usable_cores
+from .defaults import Defaults as Defaults
 from .errors import Dropped as Dropped
 from .errors import Unfinished as Unfinished
 from .errors import UserError as UserError
@@ -31,9 +32,13 @@ from .fingerprints import file_digest as file_digest
 from .fingerprints import fingerprint as fingerprint
 from .fingerprints import seeded as seeded
 from .flow import Flow as Flow
+from .gpus import Gpu as Gpu
+from .gpus import GpuInUse as GpuInUse
+from .gpus import find_gpus as find_gpus
 from .ledger import Tally as Tally
 from .ledger import print_tallies as print_tallies
 from .ledger import tally as tally
+from .recipe import Earlier as Earlier
 from .recipe import Settings as Settings
 from .recipe import load_recipe as load_recipe
 from .recipe import overlay as overlay

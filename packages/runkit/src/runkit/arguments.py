@@ -4,13 +4,10 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, Self
 
+from runkit.defaults import ARGUMENTS_FILE, Defaults, Table
 from runkit.errors import UserError
 from runkit.files import read_json, write_json
 from runkit.recipe import Model, Settings, overlay, read_toml, validate
-
-Table = dict[str, Any]
-
-_FILE = "arguments.json"
 
 
 class Arguments(Settings):
@@ -24,7 +21,7 @@ class Arguments(Settings):
 
     def over(self, folder: Path) -> Self:
         """These arguments, and for those not given, the ones that were saved in the run's `folder`."""
-        saved = folder / _FILE
+        saved = folder / ARGUMENTS_FILE
         given = {name: _absolute(value) for name, value in self if value}
         for name in ("student",) if self.base_url else ("student", "model"):
             if name in given and Path(given[name]).is_dir():  # a later command may run from elsewhere
@@ -37,7 +34,7 @@ class Arguments(Settings):
         return validate(type(self), earlier | given, saved)
 
     def save(self, folder: Path) -> None:
-        write_json(folder / _FILE, self.model_dump(mode="json"))
+        write_json(folder / ARGUMENTS_FILE, self.model_dump(mode="json"))
 
 
 def _absolute(value: Any) -> Any:
@@ -61,11 +58,12 @@ def layered_recipe(
     shipped: Path,
     machine_layers: Callable[[Model], list[Table]],
     changes: Sequence[Table] = (),
+    defaults: Defaults | None = None,
 ) -> tuple[Model, Path]:
     """The recipe, and the folder that its relative paths start from.
 
-    From the bottom: the defaults of `model`, the machine's layers unless the recipe sets `suit_machine` to
-    false, the recipe file, the arguments, and `changes`.
+    From the bottom: a run's `defaults` or else those of `model`, the machine's layers unless the recipe sets
+    `suit_machine` to false, the recipe file, the arguments, and `changes`.
     """
     path = find_recipe(arguments.recipe, shipped) if arguments.recipe else None
     own = read_toml(path) if path else {}
@@ -79,7 +77,11 @@ def layered_recipe(
         "student": arguments.student,
     }
     own = overlay(own, options, *changes)
-    recipe = validate(model, own, "the options")
+
+    def resolved(table: Table, source: object) -> Model:
+        return validate(model, defaults.under(model, table) if defaults else table, source)
+
+    recipe = resolved(own, "the options")
     if own.get("suit_machine", True):
-        recipe = validate(model, overlay(*machine_layers(recipe), own), path or "the options")
+        recipe = resolved(overlay(*machine_layers(recipe), own), path or "the options")
     return recipe, path.parent if path and path.parent != shipped else Path.cwd()

@@ -11,8 +11,11 @@ _WANTED = ["*.safetensors", "*.json", "*.jinja", "*.txt", "*.model", "*.tiktoken
 _UNWANTED = ["*/*", "consolidated*"]
 
 
-def locate_model(name: str | Path, revision: str | None = None) -> Path:
-    """The folder that holds `name`, downloaded from the Hugging Face hub if it is not a folder here."""
+def locate_model(name: str | Path, revision: str | None = None, *, weights: bool = True) -> Path:
+    """The folder that holds `name`, downloaded from the Hugging Face hub if it is not a folder here.
+
+    With `weights` false, only the config, tokenizer and processor are downloaded.
+    """
     folder = Path(name).expanduser()
     if folder.is_dir():
         return folder
@@ -28,7 +31,7 @@ def locate_model(name: str | Path, revision: str | None = None) -> Path:
         name,
         revision=revision,
         allow_patterns=_WANTED,
-        ignore_patterns=_UNWANTED,
+        ignore_patterns=_UNWANTED if weights else [*_UNWANTED, "*.safetensors"],
     )
     try:
         # The hub draws bars even for a model that is already in its cache.

@@ -6,6 +6,9 @@ import random
 from pathlib import Path
 from typing import Any
 
+# The context of a pydantic dump that is made for a fingerprint.
+FOR_FINGERPRINT = "fingerprint"
+
 
 def fingerprint(*values: object) -> str:
     """A hash of JSON values and pydantic models that is the same in every process."""
@@ -15,7 +18,7 @@ def fingerprint(*values: object) -> str:
 
 def _plain(value: Any) -> object:
     if hasattr(value, "model_dump"):
-        return value.model_dump(mode="json")
+        return value.model_dump(mode="json", context=FOR_FINGERPRINT)
     if isinstance(value, Path):
         return str(value)
     raise TypeError(f"a {type(value).__name__} has no fingerprint")

@@ -3,14 +3,36 @@
 import difflib
 import tomllib
 from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, TypeVar, get_args
+from typing import Any, ClassVar, TypeVar, get_args
 
-from pydantic import AfterValidator, BaseModel, ConfigDict, ValidationError
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    ConfigDict,
+    SerializationInfo,
+    SerializerFunctionWrapHandler,
+    ValidationError,
+    model_serializer,
+)
+from pydantic.fields import FieldInfo
 from pydantic_core import ErrorDetails
 
 from runkit.errors import UserError
 from runkit.files import open_text
+from runkit.fingerprints import FOR_FINGERPRINT
+
+
+@dataclass(frozen=True)
+class Earlier:
+    """For `Annotated`: the value that a key has in runs from before it, where that is not its default."""
+
+    value: object
+
+
+def earlier_value(field: FieldInfo) -> Earlier | None:
+    return next((mark for mark in field.metadata if isinstance(mark, Earlier)), None)
 
 
 class Settings(BaseModel):
@@ -19,6 +41,29 @@ class Settings(BaseModel):
     model_config = ConfigDict(
         extra="forbid", frozen=True, allow_inf_nan=False, defer_build=True, use_attribute_docstrings=True
     )
+
+    first_keys: ClassVar[str | None] = None
+    """The keys that the class was first released with, between spaces; never change them.
+
+    A later key enters a fingerprint only once it leaves its default, or its `Earlier` value if it has one.
+    So adding a key redoes no finished work. With None, every key always enters.
+    """
+
+    def fingerprinted(self, exclude: set[str] | None = None) -> dict[str, Any]:
+        """The values that `fingerprint` takes of these settings, without the keys in `exclude`."""
+        return self.model_dump(mode="json", exclude=exclude, context=FOR_FINGERPRINT)
+
+    @model_serializer(mode="wrap")
+    def _without_idle_keys(self, dump: SerializerFunctionWrapHandler, info: SerializationInfo) -> Any:
+        values = dump(self)
+        if info.context == FOR_FINGERPRINT and self.first_keys is not None:
+            fields = type(self).model_fields
+            for name in values.keys() - set(self.first_keys.split()):
+                earlier = earlier_value(fields[name])
+                idle = earlier.value if earlier else fields[name].get_default(call_default_factory=True)
+                if getattr(self, name) == idle:
+                    del values[name]
+        return values
 
 
 Model = TypeVar("Model", bound=BaseModel)

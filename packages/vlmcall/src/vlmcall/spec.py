@@ -8,6 +8,11 @@ from runkit import Settings
 
 
 class ModelSpec(Settings):
+    first_keys = (
+        "name base_url revision api_key_env concurrency requests_per_minute tries backoff_seconds "
+        "timeout_seconds engine batch_size batch_tokens vllm"
+    )
+
     name: str | None = None
     """A hub name or folder, or a model on the server. Unset: the server's only one, or the default."""
     base_url: str | tuple[str, ...] | None = None
