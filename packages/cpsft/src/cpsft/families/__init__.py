@@ -25,9 +25,9 @@ TEXT_MODELS = ("llama", "mistral", "olmo2", "phi3", "qwen2", "qwen3", "smollm3")
 _DECODERS = (*TEXT_MODELS, "qwen2_5_vl_text", "qwen3_vl_text")
 
 
-def load_family(model: str | Path) -> Family:
-    """Read a model's config and processor, or refuse it by name."""
-    folder = locate_model(model)
+def load_family(model: str | Path, *, weights: bool = True) -> Family:
+    """Read a model's config and processor, or refuse it by name. Without `weights`, none are downloaded."""
+    folder = locate_model(model, weights=weights)
     transformers.utils.logging.disable_progress_bar()
     try:
         config = transformers.AutoConfig.from_pretrained(folder, trust_remote_code=False)
