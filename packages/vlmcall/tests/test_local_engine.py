@@ -200,6 +200,7 @@ async def test_a_bad_request_fails_alone(tmp_path):
         client = await models.client(ModelSpec(name=str(folder)))
         long, broken, fine = await asyncio.gather(*map(client.reply, requests), return_exceptions=True)
     assert (long.reason, broken.reason) == ("too long for the model's context", "unreadable image")
+    assert (long.tokens, long.limit, client.context_tokens) == (119, 60, 60)
     assert (fine.finish, fine.prompt_tokens + fine.output_tokens) == ("length", 60)
 
 

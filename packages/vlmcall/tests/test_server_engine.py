@@ -1,4 +1,5 @@
 import asyncio
+import pickle
 import time
 
 import pytest
@@ -109,6 +110,30 @@ async def test_lasting_failures_are_not_tried_again(failure, kind, words, serve,
         with pytest.raises(kind, match=words):
             await client.reply(HELLO)
     assert server.count == 1
+
+
+@pytest.mark.parametrize(
+    ("status", "message", "tokens", "limit"),
+    [
+        (400, "Input length (2263) exceeds model's maximum context length (2048).", 2263, 2048),
+        (400, "The decoder prompt (length 50) is longer than the maximum model length of 40.", 50, 40),
+        (400, "maximum context length is 40 tokens. However, your prompt contains 50 input tokens", 50, 40),
+        (400, "maximum context length is 40 tokens; your prompt contains at least 41 input tokens", None, 40),
+        (400, "maximum context length is 40 tokens. However, your messages resulted in 50 tokens.", 50, 40),
+        (400, "maximum context length is 40 tokens. You requested 59 tokens (50 in the messages, 9", 50, 40),
+        (400, "Input tokens exceed the configured limit of 40 tokens. Your messages resulted in 50", 50, 40),
+        (400, "Your input exceeds the context window of this model.", None, 8192),
+        (413, "Request Entity Too Large", None, 8192),
+    ],
+)
+async def test_a_prompt_that_is_too_long_says_by_how_much(status, message, tokens, limit, serve, connect):
+    server = serve([Failure(status, message)], card={"owned_by": "vllm", "max_model_len": 8192})
+    async with connect(server) as client:
+        with pytest.raises(vlmcall.TooLong, match=r"^too long for the model's context") as caught:
+            await client.reply(HELLO)
+    error = pickle.loads(pickle.dumps(caught.value))
+    assert (error.tokens, error.limit, str(error)) == (tokens, limit, str(caught.value))
+    assert client.context_tokens == 8192
 
 
 async def test_fields_that_a_hosted_api_refuses_are_left_out(serve, connect):

@@ -6,6 +6,7 @@ from .defaults import has_gpu as has_gpu
 from .errors import CallFailed as CallFailed
 from .errors import ModelError as ModelError
 from .errors import RequestRefused as RequestRefused
+from .errors import TooLong as TooLong
 from .errors import UnusableReply as UnusableReply
 from .messages import Image as Image
 from .messages import Message as Message

@@ -8,7 +8,7 @@ from typing import Any, Self
 
 from runkit import fingerprint, locate_model, read_json, weights_identity
 from vlmcall.defaults import default_model
-from vlmcall.errors import ModelError
+from vlmcall.errors import TOO_LONG, ModelError, TooLong
 from vlmcall.spec import ModelSpec
 
 
@@ -17,6 +17,7 @@ class Checkpoint:
     name: str
     folder: Path
     sees_images: bool
+    context_tokens: int | None = None
 
     @classmethod
     def find(cls, spec: ModelSpec) -> Self:
@@ -24,11 +25,18 @@ class Checkpoint:
         folder = locate_model(name, spec.revision)
         if not (folder / "config.json").is_file() or not any(folder.glob("*.safetensors")):
             raise ModelError(f"model '{name}' has no config.json and safetensors weights in {folder}")
-        return cls(name, folder, "vision_config" in read_json(folder / "config.json"))
+        config = read_json(folder / "config.json")
+        context = (config.get("text_config") or config).get("max_position_embeddings")
+        return cls(name, folder, "vision_config" in config, context)
 
     def identity(self, engine: object) -> str:
         # A hub commit names its weights by itself; copies of a folder may share sizes and times.
         return fingerprint(engine, weights_identity(self.folder), self.folder.resolve().name)
+
+    def check_length(self, tokens: int, limit: int) -> None:
+        """Raise `TooLong` unless a prompt of `tokens` leaves room for a reply."""
+        if tokens >= limit:
+            raise TooLong(TOO_LONG, f"{tokens} tokens, and '{self.name}' takes {limit}", tokens, limit)
 
     def check_images(self, count: int) -> None:
         if count and not self.sees_images:

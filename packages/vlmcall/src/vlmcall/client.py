@@ -38,6 +38,14 @@ class Client:
         self.concurrency = shared.engine.concurrency
         self.in_process = shared.in_process
 
+    @property
+    def context_tokens(self) -> int | None:
+        """The most tokens in a prompt and its reply, by the model's config or the server's list of models.
+
+        No weights load for it. Memory may allow fewer, which `TooLong.limit` then gives.
+        """
+        return self._shared.engine.context_tokens
+
     async def reply(self, request: Request) -> Reply:
         """The stored reply, or else the model's, which is stored before it is returned."""
         key, limit = fingerprint(self.identity, request.digest), request.sampling.max_tokens

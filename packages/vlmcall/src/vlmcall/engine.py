@@ -10,6 +10,7 @@ class Engine(Protocol):
     identity: str
     """Changes whenever the weights do."""
     concurrency: int
+    context_tokens: int | None
 
     async def generate(self, request: Request) -> Reply: ...
 

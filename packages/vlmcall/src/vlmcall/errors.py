@@ -2,6 +2,9 @@
 
 from runkit import Dropped, Unfinished, UserError
 
+TOO_LONG = "too long for the model's context"
+TOO_LONG_FOR_MEMORY = "too long for this machine's memory"
+
 
 class ModelError(UserError):
     """The model or server cannot do this work at all, so the run stops."""
@@ -19,4 +22,15 @@ class UnusableReply(Dropped):
     """The model replied at every attempt, and never in a form that could be used."""
 
 
-TOO_LONG = "too long for the model's context"
+class TooLong(RequestRefused):
+    """The prompt is more than the model's context, its server or this machine's memory takes.
+
+    `tokens` is the prompt's length and `limit` the most that prompt and reply may have, where they are known.
+    """
+
+    def __init__(
+        self, reason: str = TOO_LONG, detail: str = "", tokens: int | None = None, limit: int | None = None
+    ) -> None:
+        super().__init__(reason, detail)
+        self.tokens = tokens
+        self.limit = limit

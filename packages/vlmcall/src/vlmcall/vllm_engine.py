@@ -36,6 +36,10 @@ class VllmEngine:
             ["vllm", spec.vllm.get("quantization"), spec.vllm.get("dtype")]
         )
         self.concurrency = spec.concurrency
+        given = spec.vllm.get("max_model_len")
+        self.context_tokens = (
+            given if isinstance(given, int) and given > 0 else self._checkpoint.context_tokens
+        )
         self._llm: Any = None
         self._defuse: Callable[[str], str] = str
         self._failure: ModelError | None = None
@@ -66,6 +70,7 @@ class VllmEngine:
                 )
                 self._failure = ModelError(f"vLLM cannot start '{self.name}': {one_line(error, 250)}; {fix}")
                 raise self._failure from error
+            self.context_tokens = self._llm.model_config.max_model_len
             self._defuse = defuser(control_tokens(self._llm.renderer.get_tokenizer()))
         return self._llm
 
@@ -87,7 +92,7 @@ class VllmEngine:
             async for output in llm.generate(prompt, sampling, uuid.uuid4().hex):
                 last = output
         except (VLLMClientError, ValueError) as error:
-            raise refusal_of(f"vLLM: {one_line(error, 250)}") from error
+            raise refusal_of(f"vLLM: {one_line(error, 250)}", self.context_tokens) from error
         except VLLMError as error:
             cause = one_line(error.__cause__ or error, 250)  # its own wrapper has no message
             raise ModelError(f"vLLM failed on '{self.name}': {cause}") from error
@@ -109,8 +114,7 @@ class VllmEngine:
         else:
             [prompt] = await llm.renderer.render_cmpl_async([{"prompt": parsed.prompt}], limits)
         length = len(prompt["prompt_token_ids"])
-        if length >= context:
-            raise ValueError(f"{length} tokens exceed the context length of {context}")
+        self._checkpoint.check_length(length, context)
         return prompt, parsed.to_sampling_params(min(request.sampling.max_tokens, context - length), {})
 
     def _defused(self, request: Request) -> Request:

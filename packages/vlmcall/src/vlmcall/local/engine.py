@@ -24,6 +24,7 @@ class TransformersEngine:
             )
         self._spec, self._checkpoint = spec, Checkpoint.find(spec)
         self.name, self.identity = self._checkpoint.name, self._checkpoint.identity("transformers")
+        self.context_tokens = self._checkpoint.context_tokens
         self.concurrency = 4 * spec.batch_size
         self._waiting: deque[tuple[Request, Future[Reply]]] = deque()
         self._unanswered: set[Future[Reply]] = set()

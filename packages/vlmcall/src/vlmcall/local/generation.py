@@ -11,7 +11,7 @@ import llguidance.hf
 import torch
 
 from runkit import one_line
-from vlmcall.errors import TOO_LONG, ModelError, RequestRefused
+from vlmcall.errors import ModelError
 from vlmcall.local.loading import LoadedModel
 from vlmcall.messages import Reply, Request
 
@@ -56,13 +56,10 @@ class Generation:
         grammars: Grammars,
         reply: Future[Reply],
     ) -> None:
-        room = loaded.context_tokens - prompt_tokens
-        if room < 1:
-            detail = f"{prompt_tokens} tokens, and '{loaded.checkpoint.name}' takes {loaded.context_tokens}"
-            raise RequestRefused(TOO_LONG, detail)
+        loaded.checkpoint.check_length(prompt_tokens, loaded.context_tokens)
         self.reply = reply
         self.tokens: list[int] = []
-        self.limit = min(request.sampling.max_tokens, room)
+        self.limit = min(request.sampling.max_tokens, loaded.context_tokens - prompt_tokens)
         self._sampling, self._prompt_tokens, self._loaded = request.sampling, prompt_tokens, loaded
         self._matcher = grammars.matcher(request)
         # A generator of its own keeps the reply the same whatever shares its batch.

@@ -29,6 +29,7 @@ class ServerEngine:
         self._pace = AsyncLimiter(1, 60 / rate) if rate else contextlib.nullcontext()
         self.concurrency = spec.concurrency * len(self._replicas)
         self.name = self.identity = ""
+        self.context_tokens: int | None = None
 
     @classmethod
     async def connect(cls, spec: ModelSpec) -> Self:
@@ -53,6 +54,8 @@ class ServerEngine:
             )
             raise ModelError(f"the servers of one role must serve the same model, but {serving}")
         self.name = first.dialect.model
+        listed = [replica.dialect.context_tokens for replica in self._replicas]
+        self.context_tokens = min(filter(None, listed), default=None)
         if self.name not in first.served:
             await self._check_unlisted(first)
         # With nothing else to know the weights by, two addresses must not share replies.

@@ -9,13 +9,21 @@ from collections.abc import Mapping
 import orjson
 
 from runkit import one_line
-from vlmcall.errors import TOO_LONG, ModelError, RequestRefused
+from vlmcall.errors import TOO_LONG, ModelError, RequestRefused, TooLong
 
 MAX_RETRY_AFTER_SECONDS = 600
 _BILLING = re.compile(
     r"insufficient_quota|credit_balance_exhausted|spend_limit_exceeded|usage_limit_exceeded|SetLimitExceeded"
 )
-_TOO_LONG = re.compile(r"context[ _]length|maximum model length|context (window|size)", re.IGNORECASE)
+_TOO_LONG = re.compile(
+    r"context[ _]length|maximum model length|context (window|size)|tokens exceed the configured limit", re.I
+)
+_LIMIT = re.compile(r"(?:context (?:length|size)|model length|configured limit) (?:is |of |\()(\d+)")
+# vLLM stops counting a long text and says "contains at least", which is not the prompt's length.
+_PROMPT_TOKENS = re.compile(
+    r"(?:Input length \(|prompt \(length |resulted in |request \(|(?:has|contains) (?=\d+ input tokens)"
+    r"|\((?=\d+ in (?:the messages|your prompt)))(\d+)"
+)
 _IMAGE_LIMIT = re.compile(r"At most \d+ image")
 
 
@@ -31,7 +39,14 @@ class Unreachable(Transient):
     """Nothing listens at the address."""
 
 
-def failure_of(url: str, status: int, headers: Mapping[str, str], payload: bytes, key_env: str) -> Exception:
+def failure_of(
+    url: str,
+    status: int,
+    headers: Mapping[str, str],
+    payload: bytes,
+    key_env: str,
+    context: int | None = None,
+) -> Exception:
     text = payload.decode(errors="replace")
     said = f"{url} answered {status}: {_message(text)}"
     if status == 402 or _BILLING.search(text):
@@ -41,13 +56,21 @@ def failure_of(url: str, status: int, headers: Mapping[str, str], payload: bytes
     if status in (401, 403):
         # The reply is left out, as some servers quote the key in it.
         return ModelError(f"{url} refused the API key ({status}); set the environment variable {key_env}")
-    return refusal_of(said) if status in (400, 413) else ModelError(said)
+    if status == 413:
+        return _too_long(said, context)
+    return refusal_of(said, context) if status == 400 else ModelError(said)
 
 
-def refusal_of(said: str) -> ModelError | RequestRefused:
+def refusal_of(said: str, context: int | None) -> ModelError | RequestRefused:
+    """`context` is the limit to give where the message names none."""
     if _IMAGE_LIMIT.search(said):
         return ModelError(f"{said}; start vLLM with a higher --limit-mm-per-prompt '{{\"image\": N}}'")
-    return RequestRefused(TOO_LONG if _TOO_LONG.search(said) else "request refused", said)
+    return _too_long(said, context) if _TOO_LONG.search(said) else RequestRefused("request refused", said)
+
+
+def _too_long(said: str, context: int | None) -> TooLong:
+    tokens, limit = (found and int(found[1]) for found in (_PROMPT_TOKENS.search(said), _LIMIT.search(said)))
+    return TooLong(TOO_LONG, said, tokens, limit or context)
 
 
 def _message(text: str) -> str:

@@ -83,7 +83,8 @@ class Replica:
                 return read_reply(payload)
             except ValueError as error:
                 raise Transient(f"{self.url}: {error}") from error
-        failure = failure_of(self.url, status, headers, payload, self._spec.api_key_env)
+        context = self.dialect.context_tokens
+        failure = failure_of(self.url, status, headers, payload, self._spec.api_key_env, context)
         if isinstance(failure, Transient):
             # A rate limit is the account's, so every request waits.
             self._resume_at = max(self._resume_at, time.monotonic() + failure.retry_after)
