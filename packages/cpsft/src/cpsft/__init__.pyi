@@ -6,8 +6,10 @@ from .config import Stage as Stage
 from .config import TrainConfig as TrainConfig
 from .config import Training as Training
 from .config import load_config as load_config
+from .fitting import Fit as Fit
+from .fitting import check_model as check_model
+from .fitting import fit as fit
 from .planning import Plan as Plan
-from .planning import check_model as check_model
 from .planning import plan as plan
 from .records import Summary as Summary
 from .reinforcement import Prompt as Prompt

@@ -74,6 +74,10 @@ class Chat:
             raise Dropped("the chat template leaves out an image", "images belong in the user's messages")
         return self._tokens(text, replies)
 
+    def count(self, text: str) -> int:
+        """The tokens of a message's text."""
+        return len(self._encode(self._as_text(text)))
+
     def _render(self, turns: list[Turn], *, prompt: bool = False) -> str:
         # transformers' own wrapper spends as long on copying the turns as the template does on writing them.
         text: str = _compile_jinja_template(self._template).render(

@@ -26,6 +26,7 @@ class Costs:
     intermediate: int
     attention_width: int
     vocabulary: int
+    pixel_bytes: int = 25_000
 
     @classmethod
     def of(cls, family: Family) -> Self:

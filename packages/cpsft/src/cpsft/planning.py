@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from cpsft.config import TrainConfig, Training
-from cpsft.corpus import check_file, draw, lines_of
+from cpsft.corpus import draw, lines_of
 from cpsft.costs import Costs
 from cpsft.families import load_family
 from cpsft.measure import Drop, Item, Ruler, pack_tokens
@@ -87,14 +87,6 @@ class Plan:
 
 def _fewest_ranks(training: Training) -> int:
     return max(training.ranks, training.context_parallel or 1, training.shard_ranks or 1)
-
-
-def check_model(model: str, training: Training | None = None) -> None:
-    """Raise `runkit.UserError` if this model cannot be trained with these settings. It loads no weights."""
-    training = training or Training()
-    for path in training.mix_files:
-        check_file(path)
-    Ruler(load_family(model), training)
 
 
 def plan(config: TrainConfig) -> Plan:

@@ -16,6 +16,16 @@ RECORD = "cpsft.json"
 RECORD_FORMAT = 1
 
 
+@dataclass(frozen=True)
+class Sizing:
+    """What a run took from its machine when it began. Free memory varies, and the steps must not."""
+
+    identity: str
+    """Of the model and the settings that it is for."""
+    pack_tokens: list[int]
+    """The longest pack that each stage may have."""
+
+
 @dataclass
 class Record:
     fingerprint: str
@@ -26,6 +36,8 @@ class Record:
     held_out_losses: dict[str, float] = field(default_factory=dict)
     """By the number of steps before each."""
     held_out_fingerprint: str = ""
+    sizing: Sizing | None = None
+    """None in a run that release 0.1.0 began."""
 
     def write(self, folder: Path) -> None:
         write_json(folder / RECORD, {"format": RECORD_FORMAT, **asdict(self)})
@@ -37,7 +49,14 @@ class Record:
         values = read_json(folder / RECORD)
         if values.pop("format") > RECORD_FORMAT:
             raise UserError(f"{folder} was written by a later release of cpsft; upgrade to go on")
-        return cls(**values)
+        sizing = values.pop("sizing", None)
+        return cls(**values, sizing=sizing and Sizing(**sizing))
+
+
+def stored_records(out: Path) -> list[Record]:
+    """Those of the models and checkpoints in a run's folder."""
+    folders = [out / "model", *sorted(out.glob("stage-*")), *sorted(out.glob("checkpoints/stage-*/step-*"))]
+    return [record for folder in folders if (record := Record.read(folder))]
 
 
 def finished(model: Path, fingerprint: str) -> Record | None:
