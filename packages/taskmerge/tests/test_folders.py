@@ -62,6 +62,17 @@ def test_each_part_comes_whole_from_the_tuned_model_if_it_has_it(bench, weights)
         assert {files[name] for name in files if name.startswith(("config", "chat"))} == {str(source)}
 
 
+@pytest.mark.parametrize(("theta", "context"), [(1, 512), (9, 128)])
+def test_a_longer_context_is_kept_unless_its_positions_differ(theta, context, bench, weights):
+    def model(name, theta, context):
+        text = {"rope_theta": theta, "max_position_embeddings": context}
+        return bench.save(name, weights, config={"text_config": text})
+
+    report = bench.merge(model("base", 1, 128), model("tuned", theta, 512))
+    assert bench.json("config.json")["text_config"] == {"rope_theta": 1, "max_position_embeddings": context}
+    assert any("max_position_embeddings" in note for note in report.notes) == (context == 128)
+
+
 def test_a_template_inside_the_tokenizer_config_is_neither_lost_nor_shadowed(bench, weights):
     def model(name, **files):
         return bench.save(name, weights, files={f"{k.replace('__', '.')}": v for k, v in files.items()})

@@ -39,6 +39,7 @@ _NEVER_COPIED = (
     ".*",
 )
 _TOKEN_IDS = ("bos_token_id", "eos_token_id", "pad_token_id")
+_CONTEXT = "max_position_embeddings"
 _BOOKKEEPING = ("_*", "*dtype", "transformers_version", "use_cache", "*_token_id", "vocab_size", "tie_word*")
 
 
@@ -87,15 +88,16 @@ def choose_side_files(recipe: Recipe, inputs: Inputs, plan: Plan, weights: tuple
             verdict = "has" if template == _template(vector.tuned) else "does not have"
             notes.append(f"{vector.tuned.name} has its own chat template, which the output {verdict}")
     config_owner = donor if is_whole and donor.config else base
+    config = _config(config_owner, donor, inputs, plan)
     for vector in inputs.vectors:
-        if changes := _differences(vector.origin.config, vector.tuned.config):
+        if changes := _differences(vector.origin.config, vector.tuned.config, config):
             notes.append(
                 f"{vector.tuned.name} changes {', '.join(changes)} in its config; "
                 f"the output has the config of {config_owner.name}"
             )
     sources = {name: owner.name for name, owner in owners.items()}
     sources |= dict.fromkeys(texts, template_owner.name)
-    if config := _config(config_owner, donor, inputs, plan):
+    if config:
         sources["config.json"] = config_owner.name
     copies = {name: owner.folder / name for name, owner in owners.items()}
     return SideFiles(copies, texts, config, dict(sorted(sources.items())), notes)
@@ -151,7 +153,7 @@ def _prompted_alike(origin: Checkpoint, base: Checkpoint) -> bool:
     return origin.folder == base.folder or prompting(origin) == prompting(base)
 
 
-def _differences(origin: dict[str, Any], tuned: dict[str, Any]) -> list[str]:
+def _differences(origin: dict[str, Any], tuned: dict[str, Any], output: dict[str, Any]) -> list[str]:
     def settings(config: dict[str, Any]) -> dict[str, Any]:
         flat = {key: value for section in text_sections(config) for key, value in section.items()}
         for rope in (flat.get("rope_scaling"), flat.get("rope_parameters")):
@@ -159,11 +161,21 @@ def _differences(origin: dict[str, Any], tuned: dict[str, Any]) -> list[str]:
         return {key: value for key, value in flat.items() if isinstance(value, int | float | str)}
 
     before, after = settings(origin), settings(tuned)
+    if _CONTEXT in after and settings(output).get(_CONTEXT) == after[_CONTEXT]:
+        del after[_CONTEXT]
     return [
         f"{key} from {before[key]} to {value}"
         for key, value in after.items()
         if before.get(key, value) != value and not _matches(key, _BOOKKEEPING)
     ]
+
+
+def _was_lengthened(section: dict[str, Any], tuned: dict[str, Any]) -> bool:
+    """Trained on a longer context with the same positions, which the merged model should accept too."""
+    ropes = [
+        {key: value for key, value in each.items() if key.startswith("rope_")} for each in (section, tuned)
+    ]
+    return bool(_CONTEXT in section and tuned.get(_CONTEXT, 0) > section[_CONTEXT] and ropes[0] == ropes[1])
 
 
 def _config(owner: Checkpoint, donor: Checkpoint, inputs: Inputs, plan: Plan) -> dict[str, Any]:
@@ -186,6 +198,8 @@ def _config(owner: Checkpoint, donor: Checkpoint, inputs: Inputs, plan: Plan) ->
     }
     for section, donated in zip(text_sections(config), text_sections(donor.config), strict=False):
         section |= {key: value for key, value in donated.items() if key in section and key in _TOKEN_IDS}
+        if _was_lengthened(section, donated):
+            section[_CONTEXT] = donated[_CONTEXT]
         if section.get("vocab_size") in rows:
             section["vocab_size"] = rows[section["vocab_size"]]
         if inputs.untied or not inputs.base.may_be_tied:
