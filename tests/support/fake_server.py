@@ -3,12 +3,14 @@
 import asyncio
 import base64
 import inspect
+import io
 import threading
 from dataclasses import dataclass, field
 from functools import cached_property
 
 import orjson
 from aiohttp import web
+from PIL import Image
 
 
 @dataclass
@@ -33,6 +35,10 @@ class Chat:
         urls = [part["image_url"]["url"] for part in self.parts if part["type"] == "image_url"]
         return [base64.b64decode(url.partition(",")[2]) for url in urls]
 
+    @cached_property
+    def sizes(self):
+        return [Image.open(io.BytesIO(image)).size for image in self.images]
+
 
 @dataclass
 class Completion:
@@ -40,6 +46,7 @@ class Completion:
     reasoning: str | None = None
     finish: str = "stop"
     reasoning_field: str = "reasoning"
+    prompt_tokens: int | None = None
 
 
 @dataclass
@@ -50,6 +57,20 @@ class Failure:
     message: str = "scripted failure"
     headers: dict = field(default_factory=dict)
     raw: bytes | None = None
+
+
+def within_context(respond, context, image_tokens=lambda width, height: width * height // 256):
+    """`respond` behind a model's context: a longer prompt is refused in vLLM's words."""
+
+    def limited(chat):
+        tokens = len(chat.text.split()) + sum(image_tokens(*size) for size in chat.sizes)
+        if tokens >= context:
+            return Failure(
+                400, f"Input length ({tokens}) exceeds model's maximum context length ({context})."
+            )
+        return respond(chat)
+
+    return limited
 
 
 class FakeServer:
@@ -118,6 +139,9 @@ def _completed(chat, completion):
     message = {"content": completion.text, completion.reasoning_field: completion.reasoning}
     choice = {"text": completion.text} if "prompt" in chat.body else {"message": message}
     words = f"{completion.reasoning or ''} {completion.text or ''}".split()
-    usage = {"prompt_tokens": len(chat.text.split()), "completion_tokens": len(words)}
+    usage = {
+        "prompt_tokens": completion.prompt_tokens or len(chat.text.split()),
+        "completion_tokens": len(words),
+    }
     body = {"choices": [{**choice, "finish_reason": completion.finish}], "usage": usage}
     return web.Response(body=orjson.dumps(body), content_type="application/json")

@@ -16,6 +16,7 @@ from .report.text import print_report as print_report
 from .results import Incomplete as Incomplete
 from .results import Outcome as Outcome
 from .results import Result as Result
+from .running import collect_replies as collect_replies
 from .running import evaluate as evaluate
 from .scoring import score as score
 from .settings import Evaluation as Evaluation

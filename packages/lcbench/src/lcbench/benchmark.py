@@ -41,6 +41,8 @@ class Question:
     images: Sequence[Path] = ()
     evidence: Sequence[int] = ()
     """The pages or images, from 1, that the report shows beside a wrong answer."""
+    page_numbers: Sequence[int] | None = None
+    """Given to `prompt` where the pages that are shown are not the document's first ones."""
 
 
 @dataclass(frozen=True)

@@ -10,8 +10,8 @@ from lcbench.results import FORMAT_VERSION, RESULT_FILE, RULES, Outcome, Result,
 from lcbench.statistics import Interval, paired_interval, percent
 from runkit import Row, UserError
 
-# These follow from the data and the caps.
-_CONSEQUENCES = {"pages_cut", "questions_cut"}
+# These follow from the data, the caps and the model's context.
+_CONSEQUENCES = {"pages_cut", "questions_cut", "questions_lowered"}
 # What a setting changes with it.
 _IMPLIED = {
     "cot": {"max_tokens", "chat"},

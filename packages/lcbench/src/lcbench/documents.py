@@ -24,7 +24,11 @@ class DocumentBenchmark(Benchmark):
 
     def prompt(self, question: Question, images: Sequence[Image]) -> Prompt:
         text = self.prompts.text("question", question=question.text)
-        parts = document_parts(images, text, labels=self.settings.page_labels)
+        numbers = question.page_numbers
+        # Pages with gaps between them cannot be counted, so they are always labelled.
+        parts = document_parts(
+            images, text, numbers=numbers, labels=self.settings.page_labels or bool(numbers)
+        )
         return Prompt(parts, system_prompt(self.settings.cot))
 
     def needs_judge(self, question: Question) -> bool:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import importlib.util
+import sys
 from collections.abc import Sequence
 from contextlib import AsyncExitStack
 from pathlib import Path
@@ -42,9 +43,11 @@ def files_digest(questions: Sequence[Question]) -> str | None:
 
 
 class Pages:
-    def __init__(self, folder: Path, max_side: int | None, max_pages: int | None) -> None:
-        self._folder, self._max_side, self._max_pages = folder, max_side, max_pages
-        self._documents: dict[Path, asyncio.Task[tuple[list[Image], int]]] = {}
+    """`size` is an exact width and height for images, in place of `max_side`."""
+
+    def __init__(self, folder: Path, max_side: int | None, size: tuple[int, int] | None) -> None:
+        self._folder, self._max_side, self._size = folder, max_side, size
+        self._documents: dict[tuple[Path, int, int | None], asyncio.Task[tuple[list[Image], int]]] = {}
         self._images: dict[Path, asyncio.Task[Image]] = {}
         self._renderer: Renderer | None = None
         self._cleanup = AsyncExitStack()
@@ -59,32 +62,35 @@ class Pages:
         await asyncio.gather(*tasks, return_exceptions=True)
         await self._cleanup.aclose()
 
-    async def of(self, question: Question) -> tuple[list[Image], int]:
-        """The images to show, and the number of pages that the cap left out."""
-        if document := question.document:
-            if document not in self._documents:
-                self._documents[document] = asyncio.create_task(self._render(document))
-            return await self._documents[document]
-        shown = question.images[: self._max_pages]
-        for path in shown:
+    async def document(self, path: Path, side: int, first_pages: int | None) -> tuple[list[Image], int]:
+        """A document's pages, or its first ones, and the number that it has in all."""
+        if (key := (path, side, first_pages)) not in self._documents:
+            self._documents[key] = asyncio.create_task(self._render(*key))
+        return await self._documents[key]
+
+    async def images(self, paths: Sequence[Path]) -> list[Image]:
+        """Image files, each upright, opaque and of the size to send."""
+        for path in paths:
             if path not in self._images:
                 self._images[path] = asyncio.create_task(asyncio.to_thread(self._fit, path))
-        return [await self._images[path] for path in shown], len(question.images) - len(shown)
+        return [await self._images[path] for path in paths]
 
-    async def _render(self, path: Path) -> tuple[list[Image], int]:
+    async def _render(self, path: Path, side: int, first_pages: int | None) -> tuple[list[Image], int]:
         from pagescore import Renderer
 
         if self._renderer is None:
-            self._renderer = Renderer(self._folder, self._max_side or 1024)
+            self._renderer = Renderer(self._folder)
             await self._cleanup.enter_async_context(self._renderer)
         try:
-            document = await self._renderer.render(path, first_pages=self._max_pages)
+            document = await self._renderer.render(path, first_pages=first_pages, max_side=side)
         except Dropped as error:
             raise Dropped(error.reason, f"{path.name}, {error.detail}") from error
-        return [Image(page) for page in document.pages], document.page_count - len(document.pages)
+        return [Image(page) for page in document.pages], document.page_count
 
     def _fit(self, path: Path) -> Image:
         try:
+            if self._size:
+                return Image(tracefmt.png_bytes(path, sys.maxsize, self._size))
             with PIL.Image.open(path) as picture:
                 side = min(self._max_side or max(picture.size), max(picture.size))
                 if side == max(picture.size) and _looks_the_same_everywhere(picture):

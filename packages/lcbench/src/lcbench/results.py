@@ -43,6 +43,8 @@ class Outcome:
     pages_cut: int = 0
     text_cut: bool = False
     pictures: Sequence[str] = ()
+    lowered_to: int | None = None
+    """The side, in pixels, that the pages were lowered to so that they fit. Stored only where they were."""
 
     @property
     def differs(self) -> bool:
@@ -56,12 +58,14 @@ class Outcome:
     def to_row(self) -> Row:
         """A row that `lcbench score` takes as a prediction."""
         row = {"format_version": FORMAT_VERSION, **self.key, **{n: getattr(self, n) for n in _OUTCOME_FIELDS}}
+        if self.lowered_to:
+            row["lowered_to"] = self.lowered_to
         if self.verdict is not None:
             row["verdict_for"] = self.judged
         return row
 
 
-_OUTCOME_FIELDS = [each.name for each in fields(Outcome)]
+_OUTCOME_FIELDS = [each.name for each in fields(Outcome) if each.name != "lowered_to"]
 
 
 @dataclass
@@ -139,7 +143,7 @@ class Result:
             if stored["format_version"] > FORMAT_VERSION:
                 raise UserError(f"{folder} was written by a later lcbench; upgrade to read it")
             rows = [
-                Outcome(**{name: row[name] for name in _OUTCOME_FIELDS})
+                Outcome(**{name: row[name] for name in _OUTCOME_FIELDS}, lowered_to=row.get("lowered_to"))
                 for _, row in runkit.read_jsonl(folder / ROWS_FILE)
             ]
             return cls(

@@ -140,4 +140,11 @@ def _take(prediction: Row, row: Outcome, place: str) -> None:
             setattr(row, name, value)
 
 
-_CARRIED = {"reasoning": str, "cut_off": bool, "output_tokens": int, "pages_cut": int, "text_cut": bool}
+_CARRIED = {
+    "reasoning": str,
+    "cut_off": bool,
+    "output_tokens": int,
+    "pages_cut": int,
+    "text_cut": bool,
+    "lowered_to": int,
+}

@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import Literal
 
-from pydantic import Field
+from pydantic import Field, PositiveInt
 
 from runkit import Settings
 from vlmcall import ModelSpec
@@ -30,7 +30,11 @@ class Evaluation(Settings):
     page_labels: bool = True
     """Put `Page N:` before each page of a document. Turn it off for a model that was trained without."""
     max_pages: int | None = Field(None, ge=1)
+    parts: bool = False
+    """Of a document that is over `max_pages` or the context, show the part around the questions' evidence."""
     max_side: int | None = Field(None, ge=64, le=8192)
+    image_size: tuple[PositiveInt, PositiveInt] | None = None
+    """Resize images, though not a document's pages, to exactly this width and height."""
     max_tokens: int | None = Field(None, ge=1)
     limit: int | None = Field(None, ge=1)
     """Questions to draw by `seed`; for each task, where the benchmark has tasks."""

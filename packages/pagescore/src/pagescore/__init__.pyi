@@ -2,6 +2,9 @@ from .corpus import render_all as render_all
 from .documents import Document as Document
 from .extractor import Question as Question
 from .extractor import page_request as page_request
+from .fitting import View as View
+from .fitting import fit_document as fit_document
+from .parts import choose_parts as choose_parts
 from .passages import sentences as sentences
 from .passages import support as support
 from .rankings import Ranking as Ranking

@@ -61,14 +61,17 @@ class Renderer:
         max_pages: int | None = None,
         *,
         first_pages: int | None = None,
+        max_side: int | None = None,
         keep_failed: bool = False,
         on_page: Callable[[], object] = lambda: None,
     ) -> Document:
-        """Render the document, or its `first_pages`. `on_page` is called after each page that is drawn.
+        """Render the document, or its `first_pages`. `max_side` replaces the renderer's own.
 
+        `on_page` is called after each page that is drawn.
         Raises `runkit.Dropped` for a file that cannot be read or has over `max_pages`. So does a page that
         fails, once the others are stored, unless `keep_failed` asks for it in `Document.failed`.
         """
+        max_side = max_side or self.max_side
         source = source if isinstance(source, Source) else Source.at(source)
         try:
             digest = await asyncio.to_thread(source.digest)
@@ -80,13 +83,13 @@ class Renderer:
             "path": str(source.path),
             "images": None if images is None else [str(image) for image in images],
             "password": self._password,
-            "max_side": self.max_side,
+            "max_side": max_side,
             "with_text": self.with_text,
         }
 
         # A copy of the document waits here, and then finds its pages drawn.
         async with self._locks.setdefault(digest, asyncio.Lock()):
-            folder = PageFolder(self.out_dir / f"{digest[:20]}-{self.max_side}")
+            folder = PageFolder(self.out_dir / f"{digest[:20]}-{max_side}")
             folder.page_count = count = folder.page_count or await self._count_pages(job)
             if count > (limit := max_pages or PAGE_LIMIT):
                 raise runkit.Dropped("too many pages", f"it has {count}, and the limit is {limit}")

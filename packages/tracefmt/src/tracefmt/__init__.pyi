@@ -16,6 +16,7 @@ from .markers import escape_tags as escape_tags
 from .markers import printable as printable
 from .pictures import embed_pictures as embed_pictures
 from .pictures import load_picture as load_picture
+from .pictures import png_bytes as png_bytes
 from .prompts import document_parts as document_parts
 from .prompts import system_prompt as system_prompt
 from .prompts import uses_cot as uses_cot

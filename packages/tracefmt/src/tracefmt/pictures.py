@@ -41,6 +41,13 @@ def load_picture(
     return image
 
 
+def png_bytes(path: Path, max_side: int, size: tuple[int, int] | None = None) -> bytes:
+    """`load_picture`'s image as a PNG file. With `size`, it is then resized to that width and height."""
+    picture = load_picture(path, max_side)
+    picture.resize(size or picture.size, Image.Resampling.LANCZOS).save(encoded := io.BytesIO(), "PNG")
+    return encoded.getvalue()
+
+
 def embed_pictures(paths: Iterable[Path], max_side: int) -> dict[Path, Embedded]:
     """Each file once, as a JPEG data URL. One that cannot be read is left out."""
     files = list(dict.fromkeys(paths))

@@ -36,7 +36,7 @@ class Custom(DocumentBenchmark):
                 slices=[f"document: {row['doc_id']}"],
                 details={"answer_format": str(row.get("answer_format", "")).capitalize()},
                 document=_document(table.parent, row) if self.unpack_to else None,
-                evidence=[int(page) for page in re.findall(r"\d{1,9}", str(row.get("source_pages", "")))],
+                evidence=_pages(row.get("source_pages") or row.get("ranked_pages", "")),
             )
             for _, row in rows
         ]
@@ -57,6 +57,10 @@ class Custom(DocumentBenchmark):
         text = verdict["pred"] if verdict else answer
         score = free_text_score(question.text, question.answer, text, question.details["answer_format"])
         return Grade.of(score, score)
+
+
+def _pages(cell: object) -> list[int]:
+    return [int(page) for page in re.findall(r"\d{1,9}", str(cell))]
 
 
 def _document(folder: Path, row: Row) -> Path:
