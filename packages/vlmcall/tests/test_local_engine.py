@@ -14,7 +14,9 @@ from PIL import Image as Pillow
 import vlmcall
 from tiny_models import FAMILIES, tiny_model
 from vlmcall import Image, Models, ModelSpec, Request, Sampling, assistant, system, user
-from vlmcall.local import batch, loading, scheduler, vision
+from vlmcall import images as reading
+from vlmcall.checkpoint import Checkpoint
+from vlmcall.local import batch, kernels, loading, prefill, prompts, scheduler, vision
 
 # Large weights make each token depend on its whole context, so that a wrong position or mask shows.
 SENSITIVE = {"initializer_range": 0.3}
@@ -49,9 +51,12 @@ def reference(folder, requests, sees):
             for message in request.messages
         ]
         messages = [{"role": m.role, "content": c} for m, c in zip(request.messages, parts, strict=True)]
-        prefill = request.is_prefilled
+        is_prefilled = request.is_prefilled
         text = processor.apply_chat_template(
-            messages, tokenize=False, add_generation_prompt=not prefill, continue_final_message=prefill
+            messages,
+            tokenize=False,
+            add_generation_prompt=not is_prefilled,
+            continue_final_message=is_prefilled,
         )
         images = [Pillow.open(io.BytesIO(image.read())) for image in request.images]
         options = {"images": [images]} if images else {}
@@ -86,14 +91,122 @@ def mixed_requests(sees):
     ]
 
 
+def treat_as_long(monkeypatch):
+    """Prompts of a page or two are then shared and read in chunks, and the shortest are still copied."""
+    monkeypatch.setattr(prefill, "MIN_SHARED_TOKENS", 24)
+    monkeypatch.setattr(prompts, "CHUNK_TOKENS", 13)
+
+
 @pytest.mark.parametrize("family", FAMILIES)
 async def test_shared_batched_decoding_equals_generate(family, folders, tmp_path, monkeypatch):
     monkeypatch.setattr(batch, "SPARE_TOKENS", 5)
     requests = mixed_requests(sees=family != "text")
-    got = await replies(folders[family], requests, tmp_path, batch_size=5)
     expected = list(reference(folders[family], requests, sees=family != "text"))
-    assert [(reply.text, reply.prompt_tokens, reply.output_tokens) for reply in got] == expected
     assert len({text for text, _, _ in expected}) > len(expected) / 2
+    for _ in ("copied", "shared"):
+        got = await replies(folders[family], requests, tmp_path, batch_size=5)
+        assert [(reply.text, reply.prompt_tokens, reply.output_tokens) for reply in got] == expected
+        treat_as_long(monkeypatch)
+
+
+class CudaKernels:
+    """Plain arithmetic behind the contracts of the two CUDA operators."""
+
+    def __init__(self):
+        self.called = set()
+
+    def _scaled_dot_product_flash_attention(self, query, keys, values, dropout, causal, *, scale):
+        self.called.add("flash")
+        return self._attend(query, keys, values, 0, causal, scale)
+
+    def _scaled_dot_product_efficient_attention(
+        self, query, keys, values, bias, lse, dropout, causal, *, scale
+    ):
+        self.called.add("efficient")
+        assert lse
+        if bias is not None:
+            assert (bias.shape, bias.dtype) == ((*query.shape[:3], keys.shape[2]), query.dtype)
+            assert not any(stride % 8 for stride in bias.stride()[:3])
+        out, lse = self._attend(query, keys, values, 0 if bias is None else bias, causal, scale)
+        return out, torch.nn.functional.pad(lse, (0, -lse.shape[-1] % 32), value=torch.inf)
+
+    def _attend(self, query, keys, values, bias, causal, scale):
+        assert query.shape[:2] == keys.shape[:2]
+        assert all(each.stride(-1) == 1 and each.numel() for each in (query, keys, values))
+        scores = query @ keys.mT * scale + bias
+        if causal:
+            assert query.shape[2] == keys.shape[2]
+            scores = scores + torch.full_like(scores, -torch.inf).triu(1)
+        return (scores.softmax(-1) @ values).transpose(1, 2).contiguous().transpose(1, 2), scores.logsumexp(
+            -1
+        )
+
+
+async def test_the_cuda_kernels_give_the_same_tokens(folders, tmp_path, monkeypatch):
+    treat_as_long(monkeypatch)
+    requests, cuda = mixed_requests(sees=True), CudaKernels()
+    expected = await replies(folders["qwen3_vl"], requests, tmp_path)
+    monkeypatch.setattr(kernels, "aten", cuda)
+    monkeypatch.setattr(kernels, "_kernel_for", lambda *given: "flash" if given[3] is None else "efficient")
+    assert await replies(folders["qwen3_vl"], requests, tmp_path) == expected
+    assert cuda.called == {"flash", "efficient"}
+
+
+@pytest.mark.parametrize("window", [None, 8])
+async def test_cudnn_attention_is_off_while_the_model_runs(window, tmp_path, monkeypatch):
+    folder = tiny_model("text", tmp_path / "m", text={"model_type": "mistral", "sliding_window": window})
+    seen, forward = [], transformers.MistralModel.forward
+    monkeypatch.setattr(
+        transformers.MistralModel,
+        "forward",
+        lambda *a, **k: seen.append(torch.backends.cuda.cudnn_sdp_enabled()) or forward(*a, **k),
+    )
+    await replies(folder, [Request((user("Go"),), Sampling(max_tokens=3), regex="a{9}")], tmp_path)
+    assert (seen, torch.backends.cuda.cudnn_sdp_enabled()) == ([False] * 3, True)
+
+
+async def test_a_trained_model_sees_images_as_its_processor_says(tmp_path):
+    folder, request = (
+        tiny_model("idefics3", tmp_path / "m"),
+        Request((user(picture(0)),), Sampling(max_tokens=1)),
+    )
+    [untrained] = await replies(folder, [request], tmp_path)
+    processor = transformers.AutoProcessor.from_pretrained(folder)
+    processor.image_processor.as_trained = True
+    processor.save_pretrained(folder)
+    [trained] = await replies(folder, [request], tmp_path)
+    text = processor.apply_chat_template(
+        [{"role": "user", "content": [{"type": "image"}]}], add_generation_prompt=True
+    )
+    saved = processor(text=text, images=[reading.pixels_of(picture(0))], add_special_tokens=False)
+    assert trained.prompt_tokens == len(saved["input_ids"][0]) > untrained.prompt_tokens
+
+
+def test_mistral_smalls_tokenizer_is_mended(tmp_path):
+    """transformers mends only a vocabulary of over 100,000 that was saved before its version 5."""
+    folder = tiny_model("mistral3", tmp_path / "m")
+    config, tokenizer = (
+        json.loads((folder / f"{name}.json").read_text()) for name in ("config", "tokenizer")
+    )
+    vocabulary = tokenizer["model"]["vocab"]
+    vocabulary |= {token["content"]: token["id"] for token in tokenizer["added_tokens"]}
+    vocabulary |= {f"word{index}": index for index in range(len(vocabulary), 100_001)}
+    (folder / "tokenizer.json").write_text(json.dumps(tokenizer))
+    pieces = []
+    for version in ("4.50.0", "5.0.0"):
+        (folder / "config.json").write_text(json.dumps(config | {"transformers_version": version}))
+        loaded = loading.LoadedModel(Checkpoint.find(ModelSpec(name=str(folder))))
+        split = loaded.tokenizer.backend_tokenizer.pre_tokenizer.pre_tokenize_str("theEnd42")
+        pieces.append([piece for piece, _ in split])
+    assert pieces == [["the", "End", "4", "2"], ["theEnd", "42"]]
+
+
+def test_a_sideways_photograph_has_the_size_of_its_upright_pixels():
+    encoded, exif = io.BytesIO(), Pillow.Exif()
+    exif[274] = 6
+    Pillow.new("RGB", (30, 20)).save(encoded, "JPEG", exif=exif)
+    image = Image(encoded.getvalue())
+    assert reading.size_of(image) == reading.pixels_of(image).size == (20, 30)
 
 
 async def test_a_family_that_cannot_share_still_equals_generate(tmp_path):
@@ -131,25 +244,10 @@ async def test_roles_with_the_same_weights_load_them_once(folders, tmp_path, mon
     assert len(loads) == 1
 
 
-async def test_batches_are_held_to_a_gpus_free_memory(folders, tmp_path, monkeypatch):
-    free, held = 500_000, []
-
-    class Measured(batch.Batch):
-        def __init__(self, model, rows):
-            super().__init__(model, rows)
-            held.append(sum(layer.keys.nbytes + layer.values.nbytes for layer in self._cache.layers))
-
-    monkeypatch.setattr(loading.LoadedModel, "free_gpu_bytes", lambda _: free)
-    monkeypatch.setattr(scheduler, "Batch", Measured)
-    requests = [Request((user(f"Go {n}"),), Sampling(max_tokens=2)) for n in range(32)]
-    await replies(folders["qwen3_vl"], requests, tmp_path)
-    assert 0.7 < max(held) / (free / scheduler.BATCHES_IN_MEMORY) <= 1
-
-
 def test_a_16_bit_scan_keeps_its_greys():
     encoded = io.BytesIO()
     Pillow.new("I;16", (4, 4), 100 * 257).save(encoded, "PNG")
-    assert loading.pixels_of(Image(encoded.getvalue())).getpixel((0, 0)) == (100, 100, 100)
+    assert reading.pixels_of(Image(encoded.getvalue())).getpixel((0, 0)) == (100, 100, 100)
 
 
 async def test_replies_obey_a_schema_and_a_pattern(folders, tmp_path):

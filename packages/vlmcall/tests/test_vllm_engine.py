@@ -83,7 +83,7 @@ async def test_every_kind_of_request_reaches_the_engine_as_meant(engine, tmp_pat
         await client.reply(hot)
         await client.reply(prefill)
         await client.reply(Request(prompt="Q:", sampling=Sampling(stop=("\n",), max_tokens=20)))
-        for parts in (["word " * 5000], [page] * 5):
+        for parts in (["word " * 5000], [page] * 70):
             with pytest.raises(vlmcall.RequestRefused, match=r"^too long"):
                 await client.reply(Request((user(*parts),)))
 
@@ -106,7 +106,7 @@ async def test_the_engine_is_sized_for_the_gpu_and_outlives_a_refused_prompt(eng
     async with Models(tmp_path / "replies.sqlite") as models:
         client = await models.client(ModelSpec(name=vlmcall.SMALL_MODEL, engine="vllm"))
         with pytest.raises(vlmcall.RequestRefused, match=r"^too long"):
-            await client.reply(Request((user(*[page] * 9),)))
+            await client.reply(Request((user(*[page] * 130),)))
         assert (await client.reply(Request((user(page),)))).text == "two words"
         assert len(engine.calls) == 2  # the first lacked the page, which went with the refused prompt
 

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any, Self
 
 from runkit import fingerprint, locate_model, read_json, weights_identity
-from vlmcall.defaults import default_model
+from vlmcall.defaults import check_driver, default_model
 from vlmcall.errors import TOO_LONG, ModelError, TooLong
 from vlmcall.spec import ModelSpec
 
@@ -18,20 +18,27 @@ class Checkpoint:
     folder: Path
     sees_images: bool
     context_tokens: int | None = None
+    model_type: str = ""
 
     @classmethod
     def find(cls, spec: ModelSpec) -> Self:
+        check_driver()
         name = spec.name or default_model()
         folder = locate_model(name, spec.revision)
         if not (folder / "config.json").is_file() or not any(folder.glob("*.safetensors")):
             raise ModelError(f"model '{name}' has no config.json and safetensors weights in {folder}")
         config = read_json(folder / "config.json")
         context = (config.get("text_config") or config).get("max_position_embeddings")
-        return cls(name, folder, "vision_config" in config, context)
+        return cls(name, folder, "vision_config" in config, context, config.get("model_type", ""))
 
     def identity(self, engine: object) -> str:
         # A hub commit names its weights by itself; copies of a folder may share sizes and times.
         return fingerprint(engine, weights_identity(self.folder), self.folder.resolve().name)
+
+    def weight_bytes(self) -> int:
+        # Mistral's folders hold the weights a second time, in its own format.
+        files = (file for file in self.folder.glob("*.safetensors") if "consolidated" not in file.name)
+        return sum(file.stat().st_size for file in files)
 
     def check_length(self, tokens: int, limit: int) -> None:
         """Raise `TooLong` unless a prompt of `tokens` leaves room for a reply."""

@@ -4,6 +4,8 @@ import functools
 import importlib.util
 import shutil
 
+import runkit
+
 SMALL_MODEL = "HuggingFaceTB/SmolVLM-256M-Instruct"
 # GiB of GPU memory from which each model fits beside its pages, and can be trained with LoRA.
 GPU_MODELS = {
@@ -13,14 +15,27 @@ GPU_MODELS = {
 }
 
 
+def _has_driver() -> bool:
+    # Importing torch takes seconds, which a machine with no GPU driver need not pay.
+    return bool(
+        (shutil.which("nvidia-smi") or shutil.which("rocm-smi")) and importlib.util.find_spec("torch")
+    )
+
+
 @functools.cache
 def has_gpu() -> bool:
-    # Importing torch takes seconds, which a machine with no GPU driver need not pay.
-    if not (shutil.which("nvidia-smi") or shutil.which("rocm-smi")) or not importlib.util.find_spec("torch"):
+    """Whether torch can use a GPU. It never raises, as work against a server needs none."""
+    if not _has_driver():
         return False
     import torch
 
     return torch.cuda.is_available()
+
+
+def check_driver() -> None:
+    """Raise `UserError` if there is a GPU that torch cannot use. One that it can use is not touched."""
+    if _has_driver() and not has_gpu():
+        runkit.find_gpus()
 
 
 def default_model() -> str:

@@ -33,9 +33,9 @@ class ModelSpec(Settings):
     batch_size: int = Field(32, ge=1)
     """Requests that transformers decodes together."""
     batch_tokens: int = Field(65_536, ge=1)
-    """The most prompt tokens, padding included, in one such batch; a GPU may hold fewer.
+    """The most tokens, padding included, in one such batch; memory may hold fewer.
 
-    A longer request runs alone.
+    A document counts once for all its questions, and the longest one does not count.
     """
     vllm: dict[str, Any] = Field(default_factory=dict)
     """Arguments for vLLM in this process, such as `tensor_parallel_size`."""

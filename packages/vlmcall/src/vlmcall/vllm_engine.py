@@ -6,12 +6,17 @@ import os
 import uuid
 from collections.abc import Callable
 from dataclasses import replace
+from functools import cached_property
 from typing import Any
 
+import runkit
 from runkit import one_line
 from vlmcall.checkpoint import Checkpoint, control_tokens, defuser
+from vlmcall.defaults import has_gpu
 from vlmcall.errors import CallFailed, ModelError
+from vlmcall.images import TILING_FAMILIES, tiling_options
 from vlmcall.messages import Message, Reply, Request
+from vlmcall.placement import vllm_placement
 from vlmcall.server.failures import refusal_of
 from vlmcall.server.wire import Dialect, request_body
 from vlmcall.spec import ModelSpec
@@ -22,6 +27,8 @@ _ENVIRONMENT = {
     "VLLM_LOGGING_STREAM": "ext://sys.stderr",  # standard output is for results
     "VLLM_NO_USAGE_STATS": "1",
 }
+# With free white space, a weak model fills its whole budget with it. Only a named backend can forbid it.
+_GRAMMARS = {"backend": "guidance", "disable_any_whitespace": True}
 
 
 class VllmEngine:
@@ -48,11 +55,15 @@ class VllmEngine:
         if self._failure:
             raise self._failure
         if self._llm is None:
+            placing = vllm_placement(
+                self._checkpoint, runkit.find_gpus() if has_gpu() else [], self._spec.vllm
+            )
             from vllm import AsyncEngineArgs
+            from vllm.config import StructuredOutputsConfig
             from vllm.usage.usage_lib import UsageContext
             from vllm.v1.engine.async_llm import AsyncLLM
 
-            own = {
+            own: dict[str, Any] = {
                 "model": str(self._checkpoint.folder),
                 "generation_config": "vllm",  # the model's own sampling settings must not fill in for ours
                 "max_model_len": -1,  # as much as fits: Qwen3-VL's whole context is too much for most GPUs
@@ -61,7 +72,11 @@ class VllmEngine:
             if self._checkpoint.sees_images:
                 own["interleave_mm_strings"] = True  # keeps each label beside its page under any template
             try:
-                arguments = AsyncEngineArgs(**own | self._spec.vllm)
+                named = own | placing | self._spec.vllm
+                grammars = _GRAMMARS | named.pop("structured_outputs_config", {})
+                arguments = AsyncEngineArgs(
+                    **named, structured_outputs_config=StructuredOutputsConfig(**grammars)
+                )
                 # Only a named context gets batches sized for the GPU; the default's are 2,048 tokens.
                 self._llm = AsyncLLM.from_engine_args(arguments, usage_context=UsageContext.LLM_CLASS)
             except Exception as error:
@@ -83,10 +98,10 @@ class VllmEngine:
         raise CallFailed(f"after {self._spec.tries} tries, vLLM gave up on the request ({reply.finish})")
 
     async def _tried(self, request: Request) -> Reply:
-        from vllm.exceptions import VLLMClientError, VLLMError
-
         self._checkpoint.check_images(len(request.images))
         llm = self._started()
+        from vllm.exceptions import VLLMClientError, VLLMError
+
         try:
             prompt, sampling = await self._prepared(llm, request)
             async for output in llm.generate(prompt, sampling, uuid.uuid4().hex):
@@ -102,20 +117,39 @@ class VllmEngine:
     async def _prepared(self, llm: Any, request: Request) -> tuple[Any, Any]:
         from vllm.entrypoints.openai.chat_completion.protocol import ChatCompletionRequest
         from vllm.entrypoints.openai.completion.protocol import CompletionRequest
+        from vllm.renderers import ChatParams
 
         context = llm.model_config.max_model_len
         body = request_body(self._defused(request), Dialect(self.name, "vllm", context))
         parsed = (ChatCompletionRequest if request.prompt is None else CompletionRequest)(**body)
         limits = parsed.build_tok_params(llm.model_config)
         if request.prompt is None:
+            # The request's own method for these takes other arguments in each release.
+            turn = parsed.model_dump(include={"add_generation_prompt", "continue_final_message"})
             _, [prompt] = await llm.renderer.render_chat_async(
-                [parsed.messages], parsed.build_chat_params(), limits
+                [parsed.messages],
+                ChatParams(chat_template_kwargs=turn),
+                limits,
+                prompt_extras=self._image_extras(request),
             )
         else:
             [prompt] = await llm.renderer.render_cmpl_async([{"prompt": parsed.prompt}], limits)
         length = len(prompt["prompt_token_ids"])
         self._checkpoint.check_length(length, context)
         return prompt, parsed.to_sampling_params(min(request.sampling.max_tokens, context - length), {})
+
+    def _image_extras(self, request: Request) -> dict[str, Any]:
+        """The image size that the transformers engine would take, unless the user has set one."""
+        if self._checkpoint.model_type not in TILING_FAMILIES or "mm_processor_kwargs" in self._spec.vllm:
+            return {}
+        options = tiling_options(self._image_processor, request.images)
+        return {"mm_processor_kwargs": options} if options else {}
+
+    @cached_property
+    def _image_processor(self) -> Any:
+        from transformers import AutoProcessor
+
+        return AutoProcessor.from_pretrained(self._checkpoint.folder).image_processor
 
     def _defused(self, request: Request) -> Request:
         messages = tuple(

@@ -9,7 +9,6 @@ import threading
 from collections import deque
 from concurrent.futures import Future, InvalidStateError
 
-from runkit import one_line
 from vlmcall.checkpoint import Checkpoint
 from vlmcall.errors import ModelError
 from vlmcall.messages import Reply, Request
@@ -59,13 +58,7 @@ class TransformersEngine:
                 if not scheduler.work():
                     self._wake.wait()
         except BaseException as error:  # noqa: BLE001 - it is raised in every caller
-            self._fail(self._explained(error))
-
-    def _explained(self, error: BaseException) -> BaseException:
-        if "out of memory" not in str(error) and "can't allocate memory" not in str(error):
-            return error
-        fix = "lower batch_size, batch_tokens or the page size, or use a smaller model"
-        return ModelError(f"'{self.name}' ran out of memory; {fix} ({one_line(error, 120)})")
+            self._fail(error)
 
     def _fail(self, error: BaseException) -> None:
         self._failure = error

@@ -1,18 +1,17 @@
 """A model's weights, and the processor that turns requests into its text."""
 
-import io
 from collections.abc import Callable
 from typing import Any
 
-import torch
 import transformers
-from PIL import Image as Pillow
-from PIL import ImageOps, UnidentifiedImageError
 
+import runkit
 from runkit import one_line
 from vlmcall.checkpoint import Checkpoint, control_tokens, defuser
-from vlmcall.errors import ModelError, RequestRefused
+from vlmcall.errors import ModelError
+from vlmcall.images import TILING_FAMILIES, tiling_options
 from vlmcall.messages import Image, Request
+from vlmcall.placement import check_placed, transformers_placement
 
 
 class LoadedModel:
@@ -20,20 +19,19 @@ class LoadedModel:
         self.checkpoint = checkpoint
         folder, sees = checkpoint.folder, checkpoint.sees_images
         model_class = transformers.AutoModelForImageTextToText if sees else transformers.AutoModelForCausalLM
-        # Most CPUs have no bf16 arithmetic.
-        placing = (
-            {"dtype": "auto", "device_map": "auto"} if torch.cuda.is_available() else {"dtype": "float32"}
-        )
+        processor_class = transformers.AutoProcessor if sees else transformers.AutoTokenizer
+        gpus = runkit.find_gpus()
+        placing = transformers_placement(checkpoint, gpus)
         transformers.logging.disable_progress_bar()
         try:
-            self.processor = (
-                transformers.AutoProcessor if sees else transformers.AutoTokenizer
-            ).from_pretrained(folder)
+            # transformers applies it only to a large Mistral vocabulary that was saved before version 5.
+            self.processor = processor_class.from_pretrained(folder, fix_mistral_regex=True)
             self.model, report = model_class.from_pretrained(folder, output_loading_info=True, **placing)
         except Exception as error:
             raise ModelError(
                 f"transformers cannot load '{checkpoint.name}': {one_line(error, 250)}"
             ) from error
+        check_placed(checkpoint, getattr(self.model, "hf_device_map", {}), gpus)
         if missing := sorted(report["missing_keys"]):
             raise ModelError(f"'{checkpoint.name}' lacks {len(missing)} tensors, such as {missing[0]}")
         self.tokenizer = self.processor.tokenizer if sees else self.processor
@@ -46,14 +44,9 @@ class LoadedModel:
         self._defuse = defuser([*control_tokens(self.tokenizer), *placeholders])
 
     @property
-    def bytes_per_token(self) -> int:
-        """Of keys and values, in all layers."""
+    def head_size(self) -> int:
         text = self.text_config
-        head = getattr(text, "head_dim", None) or text.hidden_size // text.num_attention_heads
-        return int(2 * text.num_hidden_layers * text.num_key_value_heads * head * self.model.dtype.itemsize)
-
-    def free_gpu_bytes(self) -> int | None:
-        return torch.cuda.mem_get_info(self.model.device)[0] if self.model.device.type == "cuda" else None
+        return int(getattr(text, "head_dim", None) or text.hidden_size // text.num_attention_heads)
 
     def text_of(self, request: Request) -> str:
         """The whole prompt, with one placeholder for each image."""
@@ -81,13 +74,9 @@ class LoadedModel:
         return tokens
 
     def image_options(self, images: list[Image]) -> dict[str, Any]:
-        """Idefics3 would blow every image up to 17 tiles. It gets no more than the largest image fills."""
-        if not images or self.model.config.model_type not in ("idefics3", "smolvlm"):
-            return {}
-        image_processor = self.processor.image_processor
-        tile, most = image_processor.max_image_size["longest_edge"], image_processor.size["longest_edge"]
-        longest = max(max(_open(image).size) for image in images)
-        return {"size": {"longest_edge": min(most, -(-longest // tile) * tile)}}
+        """Arguments for the processor, for a request that shows `images`."""
+        is_tiling = self.checkpoint.model_type in TILING_FAMILIES
+        return tiling_options(self.processor.image_processor, images) if is_tiling else {}
 
 
 def _template_messages(request: Request, defuse: Callable[[str], str], typed: bool) -> list[dict[str, Any]]:
@@ -101,23 +90,3 @@ def _template_messages(request: Request, defuse: Callable[[str], str], typed: bo
         content = parts if typed else "".join(part["text"] for part in parts)
         messages.append({"role": message.role, "content": content})
     return messages
-
-
-def _open(image: Image) -> Pillow.Image:
-    try:
-        return Pillow.open(io.BytesIO(image.read()))
-    except (UnidentifiedImageError, Pillow.DecompressionBombError) as error:
-        raise RequestRefused("unreadable image", one_line(error)) from error
-
-
-def pixels_of(image: Image) -> Pillow.Image:
-    """Upright and opaque. Transparent parts go white, as plain conversion would make them black."""
-    opened = _open(image)
-    try:
-        upright = ImageOps.exif_transpose(opened)
-        if upright.mode.startswith("I;16"):  # conversion would clip all but the darkest values to white
-            upright = upright.convert("I").point(lambda value: value / 257)
-        upright = upright.convert("RGBA")
-    except OSError as error:
-        raise RequestRefused("unreadable image", one_line(error)) from error
-    return Pillow.alpha_composite(Pillow.new("RGBA", upright.size, "white"), upright).convert("RGB")

@@ -4,8 +4,9 @@ from concurrent.futures import Future
 
 import torch
 
+from vlmcall.images import pixels_of
 from vlmcall.local.generation import Generation, Grammars
-from vlmcall.local.loading import LoadedModel, pixels_of
+from vlmcall.local.loading import LoadedModel
 from vlmcall.messages import Reply, Request
 
 

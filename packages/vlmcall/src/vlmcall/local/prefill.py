@@ -1,103 +1,112 @@
-"""Reading prompts, where a prompt that opens with the pages of an earlier one reuses its keys and values."""
+"""Reading prompts, where a prompt that opens as an earlier one did reuses its keys and values."""
 
 import os.path
+from collections.abc import Hashable, Set
 from dataclasses import dataclass
-from typing import Any
 
 import torch
-from cachetools import LRUCache
-from transformers import DynamicCache
+from torch import Tensor
 
-from vlmcall.errors import ModelError
-from vlmcall.local.loading import LoadedModel
-from vlmcall.local.vision import Picture, Vision
-from vlmcall.messages import Request
+from vlmcall.local.decoder import Decoder, KeysAndValues
+from vlmcall.local.kernels import attend, attend_causally, merged
+from vlmcall.local.prompts import Prompt
+from vlmcall.local.vision import Vision
 
-# For each layer, keys and values of shape (1, heads, tokens, head size).
-KeysAndValues = list[tuple[torch.Tensor, torch.Tensor]]
-
-# Families whose images are encoded each on its own, and whose decoding is tested against `generate`.
-SHARING_FAMILIES = ("idefics3", "internvl", "mistral3", "qwen2_5_vl", "qwen3_vl", "qwen3_vl_moe")
-SHARING_TEXT_FAMILIES = ("llama", "mistral", "qwen2", "qwen3", "qwen3_moe")
-# Tokens read after a shared start need a full mask, which for many costs more than reading afresh.
+# A shorter start is copied into each reply's row, as sharing costs a kernel call for each prefix.
+MIN_SHARED_TOKENS = 2048
+# Prompts that go on for longer after their common start are read apart, which bounds what a row copies.
 MAX_TOKENS_AFTER_SHARED = 4096
 
 
-def can_share(loaded: LoadedModel) -> bool:
-    is_known = loaded.model.config.model_type in SHARING_FAMILIES + SHARING_TEXT_FAMILIES
-    return is_known and not getattr(loaded.text_config, "sliding_window", None)
+@dataclass(frozen=True, eq=False)
+class Prefix:
+    """The keys and values of a prompt that was read, which later prompts may open with."""
 
-
-@dataclass(frozen=True)
-class Prompt:
     tokens: list[int]
-    pictures: list[Picture]
-    head: int
-    """How many tokens there are up to the end of the last image."""
-
-
-@dataclass(frozen=True)
-class Context:
-    """What the model holds after reading some tokens."""
-
     states: KeysAndValues
     position_shift: int
     """Under M-RoPE an image takes fewer positions than tokens."""
 
-    def __len__(self) -> int:
-        return self.states[0][0].shape[-2]
+
+@dataclass(frozen=True)
+class Context:
+    """What a reply attends to: the first `shared` tokens of a prefix, and then `own` tokens of its own."""
+
+    prefix: Prefix | None
+    shared: int
+    own: int
+    states: KeysAndValues
+    position_shift: int
+
+
+class _Reading:
+    """Attention for one chunk after another. Room for all of them is taken at once, so none is moved."""
+
+    def __init__(self, length: int, prefix: Prefix | None, shared: int, copied: int) -> None:
+        self.states: KeysAndValues = []
+        self.filled = copied
+        self._length, self._shared = length, shared
+        self._earlier = prefix.states if prefix else []
+
+    def __call__(self, layer: int, query: Tensor, keys: Tensor, values: Tensor, scale: float) -> Tensor:
+        if layer == len(self.states):
+            shape = (*keys.shape[:2], self._length, keys.shape[3])
+            self.states.append((keys.new_empty(shape), values.new_empty(shape)))
+            if self.filled:
+                for buffer, earlier in zip(self.states[layer], self._earlier[layer], strict=True):
+                    buffer[:, :, : self.filled] = earlier[:, :, : self.filled]
+        for buffer, new in zip(self.states[layer], (keys, values), strict=True):
+            buffer[:, :, self.filled : self.filled + new.shape[2]] = new
+        result = attend_causally(query, keys, values, scale)
+        for states, count in ((self._earlier, self._shared), (self.states, self.filled)):
+            if count:
+                keys, values = (each[:, :, :count] for each in states[layer])
+                result = merged(result, attend(query, keys, values, scale))
+        return result.out
 
 
 class Prefiller:
-    def __init__(self, loaded: LoadedModel, cached_tokens: int) -> None:
-        self._loaded = loaded
-        self._vision = Vision(loaded)
-        # A prompt longer than the whole cache still gets it, alone: long documents gain the most.
-        self._recent: LRUCache[Any, tuple[list[int], Context]] = LRUCache(
-            cached_tokens, lambda entry: min(len(entry[0]), cached_tokens)
-        )
+    def __init__(self, decoder: Decoder, vision: Vision) -> None:
+        self._decoder, self._vision = decoder, vision
+        self._recent: dict[Hashable, Prefix] = {}  # the least recently used first
 
-    def prompt_of(self, request: Request) -> Prompt:
-        tokens = self._loaded.tokens_of(request)
-        if not (images := request.images):
-            return Prompt(tokens, [], 0)
-        options = self._loaded.image_options(images)
-        pictures = [Picture(image, options) for image in images]
-        placeholder = self._loaded.tokenizer.convert_tokens_to_ids(str(self._loaded.processor.image_token))
-        places = [index for index, token in enumerate(tokens) if token == placeholder]
-        if len(places) != len(pictures):
-            name = self._loaded.checkpoint.name
-            raise ModelError(f"the chat template of '{name}' shows {len(places)} of {len(pictures)} images")
-        head: list[int] = []
-        for start, place, picture in zip([-1, *places], places, pictures, strict=False):
-            head += tokens[start + 1 : place] + self._vision.layout(picture).tokens
-        return Prompt(head + tokens[places[-1] + 1 :], pictures, len(head))
-
-    def read(self, prompt: Prompt) -> tuple[Context, torch.Tensor]:
-        """The context after the prompt, and the logits of the reply's first token."""
-        model = self._loaded.model
-        key = (tuple(prompt.tokens[: prompt.head]), tuple(picture.key for picture in prompt.pictures))
-        cache, known, shift = DynamicCache(), 0, 0
-        if key in self._recent:
-            earlier, context = self._recent[key]
+    def reusable(self, prompt: Prompt) -> tuple[Prefix | None, int]:
+        """The prefix that `prompt` can start from, and how many of its tokens."""
+        if prefix := self._recent.get(prompt.key):
             # The last token is always read, for its logits.
-            shared = len(os.path.commonprefix([earlier, prompt.tokens[:-1]]))  # noqa: RUF071
-            if shared >= max(prompt.head, len(prompt.tokens) - MAX_TOKENS_AFTER_SHARED, 1):
-                known, shift = shared, context.position_shift
-                for layer, (keys, values) in enumerate(context.states):
-                    cache.update(keys[:, :, :known], values[:, :, :known], layer)
+            known = len(os.path.commonprefix([prefix.tokens, prompt.tokens[:-1]]))  # noqa: RUF071
+            rest = max(len(prompt.tokens), len(prefix.tokens)) - known
+            if known >= max(prompt.head, 1) and rest <= MAX_TOKENS_AFTER_SHARED:
+                return prefix, known
+        return None, 0
 
-        input_ids = torch.tensor([prompt.tokens[known:]], device=model.device)
-        reads_images = bool(prompt.pictures) and not known
-        if reads_images:
-            inputs = self._vision.model_inputs(prompt.pictures, input_ids)
+    def forget(self, in_use: Set[Prefix], idle_tokens: int) -> None:
+        """Keep the prefixes `in_use`, and of the others the latest that fit in `idle_tokens`."""
+        for key, prefix in reversed(list(self._recent.items())):
+            if prefix not in in_use:
+                idle_tokens -= len(prefix.tokens)
+                if idle_tokens < 0:
+                    del self._recent[key]
+
+    def read(self, prompt: Prompt) -> tuple[Context, Tensor]:
+        """The context after the prompt, and the logits of the reply's first token."""
+        prefix, known = self.reusable(prompt)
+        length, shared = len(prompt.tokens), known if known >= MIN_SHARED_TOKENS else 0
+        if prefix:
+            positions = torch.arange(length)[None] + prefix.position_shift
         else:
-            inputs = {
-                "position_ids": torch.arange(known, len(prompt.tokens), device=model.device)[None] + shift
-            }
-        logits = model(input_ids=input_ids, cache=cache, use_cache=True, logits_to_keep=1, **inputs).logits
-        if reads_images and "image_grid_thw" in inputs:
-            shift = int(model.model.rope_deltas)
-        context = Context([(layer.keys, layer.values) for layer in cache.layers], shift)
-        self._recent[key] = (prompt.tokens, context)
-        return context, logits[0, -1]
+            positions = self._vision.positions(prompt.tokens, prompt.pictures)
+        shift = int(positions.max()) + 1 - length
+        reading = _Reading(length - shared, prefix, shared, copied=known - shared)
+        for chunk, pictures in prompt.chunks(known):
+            images = self._vision.model_inputs(pictures) if pictures else {}
+            logits = self._decoder.logits([prompt.tokens[chunk]], positions[..., chunk], reading, **images)
+            reading.filled += chunk.stop - chunk.start
+        if prefix and shared:
+            context = Context(prefix, shared, length - shared, reading.states, shift)
+        else:
+            prefix = Prefix(prompt.tokens, reading.states, shift)
+            context = Context(prefix, length, 0, [], shift)
+        self._recent.pop(prompt.key, None)
+        self._recent[prompt.key] = prefix
+        return context, logits[0]
