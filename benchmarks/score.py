@@ -51,6 +51,15 @@ class Recording:
         return await self._client.parsed(request, parse, attempts)
 
 
+def clocks():
+    return time.perf_counter(), time.process_time()
+
+
+def since(start):
+    """Seconds by the wall clock, and CPU seconds, which other work on the machine changes less."""
+    return [now - then for now, then in zip(clocks(), start, strict=True)]
+
+
 async def ours(pdf, pages, folder):
     async with pagescore.Renderer(folder, 512, with_text=True) as renderer:
         document = await renderer.render(pdf, first_pages=pages)
@@ -58,11 +67,11 @@ async def ours(pdf, pages, folder):
     async with vlmcall.Models(folder / "replies.sqlite") as models:
         client = await models.client(vlmcall.ModelSpec(name=vlmcall.SMALL_MODEL, engine="transformers"))
         await client.reply(vlmcall.Request((vlmcall.user("Hello"),), regex="Hi"))
-        recording, start = Recording(client), time.perf_counter()
+        recording, start = Recording(client), clocks()
         images = [vlmcall.Image(page) for page in document.pages]
         questions = [pagescore.Question(text) for text in QUESTIONS]
         await pagescore.score_pages(recording, images, questions, scoring, texts=document.texts)
-        seconds = time.perf_counter() - start
+        seconds = since(start)
         return seconds, recording.requests, [(await client.reply(each)).text for each in recording.requests]
 
 
@@ -103,9 +112,9 @@ def peer(requests):
             )
         return processor.decode(tokens[0, inputs["input_ids"].shape[1] :], clean_up_tokenization_spaces=False)
 
-    start = time.perf_counter()
+    start = clocks()
     replies = [generate(request) for request in requests]
-    return time.perf_counter() - start, replies
+    return since(start), replies
 
 
 def main():
@@ -119,10 +128,10 @@ def main():
         default = (
             Path(data, "mmlongbench-doc/documents/2310.07609v1.pdf") if data else write_sample(Path(scratch))
         )
-        our_seconds, requests, our_replies = asyncio.run(
+        (our_seconds, our_cpu), requests, our_replies = asyncio.run(
             ours(options.pdf or default, options.pages, Path(scratch))
         )
-        peer_seconds, peer_replies = peer(requests)
+        (peer_seconds, peer_cpu), peer_replies = peer(requests)
     result = {
         "ratio": round(peer_seconds / our_seconds, 2),
         "target": TARGET,
@@ -130,6 +139,8 @@ def main():
         "same_replies": sum(a == b for a, b in zip(our_replies, peer_replies, strict=True)),
         "our_seconds": round(our_seconds, 1),
         "generate_seconds": round(peer_seconds, 1),
+        "our_cpu_seconds": round(our_cpu, 1),
+        "generate_cpu_seconds": round(peer_cpu, 1),
     }
     print(
         json.dumps(result)
