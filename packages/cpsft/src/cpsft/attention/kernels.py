@@ -17,7 +17,7 @@ aten = torch.ops.aten
 
 
 def attend(wave: Wave, query: Tensor, key: Tensor, value: Tensor, scale: float) -> tuple[Tensor, Tensor]:
-    if query.device.type != "cpu":
+    if _on_gpu(query):
         out, lse, *_ = aten._flash_attention_forward(query, key, value, *_varlen(wave), False, scale=scale)
         return out, lse
     blocks = [
@@ -40,7 +40,7 @@ def attend_backward(
     scale: float,
 ) -> tuple[Tensor, ...]:
     """This wave's part of the query, key and value gradients, given the merged `out` and `lse`."""
-    if query.device.type != "cpu":
+    if _on_gpu(query):
         no_dropout = query.new_zeros(2, dtype=torch.uint64), query.new_empty(0)
         states = grad.contiguous(), query, key, value, out.contiguous(), lse.contiguous()
         return tuple(aten._flash_attention_backward(*states, *_varlen(wave), *no_dropout, scale=scale))
@@ -55,6 +55,10 @@ def attend_backward(
         return list(map(_unbatch, grads))
 
     return tuple(map(_joined, zip(*itertools.starmap(block, _blocks(wave)), strict=True)))
+
+
+def _on_gpu(states: Tensor) -> bool:
+    return not states.is_cpu
 
 
 def _varlen(wave: Wave) -> tuple[Tensor, Tensor, int, int, float, bool]:
