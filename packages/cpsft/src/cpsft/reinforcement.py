@@ -10,6 +10,7 @@ from typing import Any
 
 import torch
 import transformers
+from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from cpsft.config import Grpo
 from cpsft.export import check_names, export, stored_parameters
@@ -17,10 +18,28 @@ from cpsft.families import load_family
 from cpsft.families.base import Family
 from cpsft.images import Size, load_image, read_size, shrunk
 from cpsft.model import adapter_config, load_weights
+from cpsft.preprocessing import save_preprocessing
 from cpsft.records import Record, Summary, finished
-from runkit import Run, UserError, atomic_path, file_digest, fingerprint, note, remove, weights_identity
+from runkit import (
+    Gpu,
+    GpuInUse,
+    Run,
+    UserError,
+    atomic_path,
+    file_digest,
+    find_gpus,
+    fingerprint,
+    note,
+    remove,
+    weights_identity,
+)
 
 Reward = Callable[..., Sequence[float | None]]
+
+# Not cuDNN's, which builds a plan for each new shape, and so for each token that is decoded.
+_ATTENTION = [SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH]
+_PROMPT_TOKENS = 2048
+"""Room for a prompt and its images, in the estimate of a reply's memory."""
 
 
 @dataclass(frozen=True)
@@ -55,21 +74,44 @@ def grpo(
     with Run(out / "checkpoints"):
         if not (record := finished(result, identity)):
             work = out / "checkpoints" / f"grpo-{identity[:12]}"
-            policy = load_weights(family, family.folder, torch.float32)
+            gpu = next(iter(find_gpus()), None)
+            # Adapters are trained in fp32 whatever the frozen weights are.
+            dtype = torch.bfloat16 if gpu and settings.lora else torch.float32
+            policy = load_weights(family, family.folder, dtype)
             stored = stored_parameters(policy)
             check_names(stored, family.folder)
-            with contextlib.redirect_stdout(sys.stderr):  # TRL prints its figures
-                steps = _train(family, policy, prompts, rewards, settings, work)
+            with contextlib.redirect_stdout(sys.stderr), sdpa_kernel(_ATTENTION):  # TRL prints its figures
+                steps = _train(family, policy, prompts, rewards, settings, work, gpu)
             record = Record(
                 identity, "none", [step["loss"] for step in steps], [s["grad_norm"] for s in steps]
             )
             with atomic_path(result) as partial:
                 export(stored, policy, family.folder, partial)
+                sizes = {read_size(str(path)) for prompt in prompts for path in prompt.images}
+                save_preprocessing(family, partial, settings, sizes)
                 record.write(partial)
             remove(work)
     if not any(record.gradient_norms):
         note("GRPO learned nothing: for every prompt, all replies got the same reward.")
     return Summary(result, len(prompts), record.losses, record.gradient_norms)
+
+
+def prompts_at_once(policy: Any, settings: Grpo, step_prompts: int, gpu: Gpu) -> int:
+    """The most prompts, of those that divide a step, whose replies can be generated together on `gpu`."""
+    text, width = policy.config.get_text_config(), policy.dtype.itemsize
+    head = getattr(text, "head_dim", None) or text.hidden_size // text.num_attention_heads
+    token_bytes = 2 * text.num_hidden_layers * text.num_key_value_heads * head * width
+    # Twice the keys and values, for the prefill's activations and the allocator.
+    prompt_bytes = 2 * settings.generations * (_PROMPT_TOKENS + settings.max_tokens) * token_bytes
+    # Trained in full, each weight also has a gradient and Adam's two moments.
+    model_bytes = policy.num_parameters() * width * (1 if settings.lora else 4)
+    if gpu.free < model_bytes:
+        sizes = f"GRPO needs over {model_bytes / 1e9:.0f} GB, and the GPU has"
+        if gpu.total < model_bytes:
+            raise UserError(f"{sizes} {gpu.total / 1e9:.0f}; set lora, or use a smaller model")
+        raise GpuInUse(f"{sizes} {gpu.free / 1e9:.0f} free; stop the server or job that holds the rest")
+    fitting = min(step_prompts, (gpu.free - model_bytes) // prompt_bytes)
+    return max((count for count in range(1, fitting + 1) if step_prompts % count == 0), default=1)
 
 
 def _train(
@@ -79,12 +121,14 @@ def _train(
     rewards: Sequence[Reward],
     settings: Grpo,
     work: Path,
+    gpu: Gpu | None,
 ) -> list[dict[str, float]]:
     import trl
 
-    gpu = torch.cuda.is_available()
-    replies = min(settings.prompts_per_step, len(prompts)) * settings.generations
-    per_pass = max(size for size in range(1, settings.replies_per_pass + 1) if replies % size == 0)
+    step_prompts = min(settings.prompts_per_step, len(prompts))
+    at_once = prompts_at_once(policy, settings, step_prompts, gpu) if gpu else step_prompts
+    replies, generated = step_prompts * settings.generations, at_once * settings.generations
+    per_pass = max(size for size in range(1, settings.replies_per_pass + 1) if generated % size == 0)
     arguments = trl.GRPOConfig(
         output_dir=str(work),
         num_train_epochs=settings.epochs,
@@ -92,14 +136,15 @@ def _train(
         num_generations=settings.generations,
         per_device_train_batch_size=per_pass,
         gradient_accumulation_steps=replies // per_pass,
+        steps_per_generation=generated // per_pass,
         max_completion_length=settings.max_tokens,
         temperature=settings.temperature,
         learning_rate=settings.learning_rate,
         beta=settings.kl_weight,
         seed=settings.seed,
-        bf16=gpu,
+        bf16=bool(gpu),
         use_cpu=not gpu,
-        gradient_checkpointing=gpu,
+        gradient_checkpointing=bool(gpu),
         logging_steps=1,
         save_steps=settings.checkpoint_steps,
         save_total_limit=2,

@@ -1,5 +1,6 @@
 """A text-only causal model, and the hooks by which a vision family differs from one."""
 
+from collections.abc import Collection
 from pathlib import Path
 from typing import Any
 
@@ -10,7 +11,7 @@ from numpy.typing import NDArray
 from PIL import Image
 from torch import Tensor
 
-from cpsft.images import Size
+from cpsft.images import Size, shrunk
 from runkit import UserError
 
 Ints = NDArray[np.int64]
@@ -30,7 +31,11 @@ class Family:
         self.config = config
         self.text_config = config.get_text_config()
         loader = transformers.AutoProcessor if self.tower else transformers.AutoTokenizer
-        self.processor = loader.from_pretrained(folder)
+        self.mends_tokenizer = self.text_config.model_type == "mistral"
+        """Mistral's published tokenizer.json splits words wrongly; transformers mends it only if asked."""
+        self.processor = loader.from_pretrained(
+            folder, **({"fix_mistral_regex": True} if self.mends_tokenizer else {})
+        )
         self.tokenizer = getattr(self.processor, "tokenizer", self.processor)
         self.image_token: str = self.processor.image_token if self.tower else ""
         self.image_id: int = self.tokenizer.convert_tokens_to_ids(self.image_token) if self.tower else -1
@@ -71,6 +76,10 @@ class Family:
 
     def image_options(self, canvas: int) -> dict[str, Any]:
         return {}
+
+    def image_settings(self, sizes: Collection[Size], max_side: int, exact: Size | None) -> dict[str, Any]:
+        """Settings under which the image processor, by itself, treats such files as training does."""
+        return self.image_options(self.canvas(max(max(exact or shrunk(size, max_side)) for size in sizes)))
 
     def positions(self, tokens: Ints, grids: list[Grid]) -> Ints:
         """One example's position ids, with a row for each rotary axis."""

@@ -1,6 +1,8 @@
 """Mistral3 (Mistral Small 3.1): Pixtral's rows of image tokens, each ended by a break token."""
 
 import math
+from collections.abc import Collection
+from typing import Any
 
 from cpsft.families.base import Family, Grid
 from cpsft.images import Size
@@ -14,6 +16,10 @@ class Mistral3(Family):
         excess = max(1, max(size) / self.processor.image_processor.size["longest_edge"])
         columns, rows = (math.ceil(math.floor(side / excess) / cell) for side in size)
         return rows, columns
+
+    def image_settings(self, sizes: Collection[Size], max_side: int, exact: Size | None) -> dict[str, Any]:
+        limit = self.processor.image_processor.size["longest_edge"]
+        return {"size": {"longest_edge": min(max(exact) if exact else max_side, limit)}}
 
     def image_text(self, grid: Grid) -> str:
         rows = [self.image_token * grid[1]] * grid[0]

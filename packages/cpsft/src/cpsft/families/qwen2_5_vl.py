@@ -1,5 +1,7 @@
 """Qwen2.5-VL: images at their own resolution, with rotary positions over time, height and width."""
 
+import math
+from collections.abc import Collection
 from typing import Any
 
 import numpy as np
@@ -24,6 +26,16 @@ class Qwen25VL(Family):
         except ValueError as error:
             raise Dropped("image too narrow for the model", str(error)) from error
         return height // cell, width // cell
+
+    def image_settings(self, sizes: Collection[Size], max_side: int, exact: Size | None) -> dict[str, Any]:
+        # The processor limits an image's area, not its side: so, that of the roomiest shape at `max_side`.
+        images = self.processor.image_processor
+        cell = (images.patch_size * images.merge_size) ** 2
+        squarest = max(min(size) / max(size) for size in sizes)
+        tokens = math.prod(self.grid(exact or (max_side, math.ceil(max_side * squarest)), 0))
+        least = tokens * cell if exact else images.size["shortest_edge"]
+        # Nearly a token to spare, as the processor rounds a shrunk image down.
+        return {"size": {"shortest_edge": least, "longest_edge": (tokens + 1) * cell - 1}}
 
     def image_text(self, grid: Grid) -> str:
         return self.image_token * grid[0] * grid[1]
