@@ -179,7 +179,7 @@ def test_training_needs_no_server_and_takes_the_users_file(problems, tmp_path, m
         (config.out / "model").mkdir(parents=True, exist_ok=True)
 
     trained = []
-    monkeypatch.setattr(student, "check", lambda _: None)
+    monkeypatch.setattr(student, "check", lambda *_: None)
     monkeypatch.setattr(student, "cpsft", SimpleNamespace(train=train, TrainConfig=SimpleNamespace))
     with FakeServer(Teacher()) as server:
         assert command("build", problems, "--base-url", server.url).exit_code == 0

@@ -100,7 +100,7 @@ def test_shipped_recipes_keep_the_papers_settings(recipe, tmp_path):
     assert (train["betas"], train["eps"], train["image_size"], train["seed"]) == (
         [0.9, 0.95],
         1e-8,
-        [336, 336],
+        [336, 336] if recipe.startswith("paper") else None,
         42,
     )
     assert (chosen.questions.per_problem, chosen.voting.samples, chosen.traces.pattern) == (5, 8, None)

@@ -3,12 +3,14 @@ import sys
 import threading
 
 import pytest
+import transformers
 from PIL import Image
 from safetensors.torch import load_file
 
 import consensus
 import runkit
 from geometry_teacher import Teacher
+from geothought.arguments import Arguments, choose_recipe
 from tiny_models import tiny_model
 
 QUICK = """
@@ -95,3 +97,35 @@ def test_a_killed_build_resumes_without_paying_twice(geothought, problems, serve
     report = geothought("build").report
     assert report["statistics"]["origins"] == {"given": 3, "generated": 12}
     assert server.count - sum(each["calls"] for each in report["spending"].values()) <= 20  # those in flight
+
+
+@pytest.mark.parametrize(
+    ("recipe", "size"),
+    [("", (64, 48)), ("max_side = 64", (64, 48)), ("image_size = [84, 84]", (84, 84))],
+    ids=["default", "shrunk", "stretched"],
+)
+def test_training_and_evaluation_show_a_diagram_at_one_size(
+    recipe, size, geothought, problems, student, monkeypatch
+):
+    if "max_side" in recipe:
+        for path in problems.parent.glob("*.png"):
+            Image.open(path).resize((256, 192)).save(path)
+    sizes, preprocess = [], transformers.Qwen2VLImageProcessor.preprocess
+
+    def recording(processor, images, *arguments, **options):
+        sizes.extend(image.size for image in transformers.image_utils.make_flat_list_of_images(images))
+        return preprocess(processor, images, *arguments, **options)
+
+    monkeypatch.setattr(transformers.Qwen2VLImageProcessor, "preprocess", recording)
+    recipe = f'method = "sft+grpo"\n[train]\nmax_steps = 1\n{recipe}\n[grpo]\nmax_steps = 1\nmax_tokens = 2\n'
+    geothought("train", problems, "--student", student, recipe=recipe + "[evaluation]\nmax_tokens = 1")
+    trained_on = len(sizes)
+    geothought("run")
+    assert 0 < trained_on < len(sizes)
+    assert set(sizes) == {size}
+
+
+@pytest.mark.parametrize("name", ["paper-qwen2.5-vl", "paper-internvl3"])
+def test_the_papers_recipes_stretch_diagrams_in_every_stage(name):
+    recipe = choose_recipe(Arguments(recipe=name))
+    assert recipe.train.image_size == recipe.grpo_settings.image_size == recipe.diagram_size[1] == (336, 336)

@@ -28,8 +28,8 @@ class Workbench:
     def command(self, *arguments):
         return CliRunner().invoke(main, [str(each) for each in arguments], catch_exceptions=False)
 
-    def build(self, *arguments, recipe="", command="build", exit_code=0):
-        (self.folder / "recipe.toml").write_text(recipe + QUICK)
+    def build(self, *arguments, recipe="", pages="", command="build", exit_code=0):
+        (self.folder / "recipe.toml").write_text(recipe + QUICK + pages)
         self.server.requests.clear()
         options = ["--out", self.out, "--base-url", self.server.url, "--recipe", self.folder / "recipe.toml"]
         result = self.command(command, self.pdfs, *options, *arguments)

@@ -87,13 +87,11 @@ def test_bad_files_copies_and_benchmark_pdfs_are_named_and_stop_nothing(bench):
     (bench.pdfs / "text.PDF").write_text("no PDF")
     shutil.copy(bench.pdfs / "a.pdf", bench.pdfs / "copy.pdf")
     shutil.copy(bench.pdfs / "b.pdf", bench.folder / "benchmark.pdf")
-    write_pdf(bench.pdfs / "long.pdf", pages=337)
     result = bench.build("--exclude", bench.folder / "benchmark.pdf")
     assert {row["meta"]["doc_id"] for row in bench.rows("examples")} == {"a.pdf"}
     for line in (
         "b.pdf: excluded",
         "copy.pdf: duplicate",
-        "long.pdf: too many pages",
         "empty.pdf",
         "text.PDF",
     ):
@@ -213,7 +211,7 @@ def test_ask_shows_the_document_as_training_did_or_retrieves_and_cites(bench):
 
 def test_training_needs_no_server_unless_there_is_something_to_build(bench, monkeypatch):
     trained = []
-    monkeypatch.setattr(student, "check", lambda _: None)
+    monkeypatch.setattr(student, "check", lambda *_: None)
     monkeypatch.setattr(student, "train", lambda *_: trained.append(True))
     with FakeServer(teach) as bench.server:
         bench.build()

@@ -23,7 +23,7 @@ def loads(monkeypatch):
     loaded, history = [], []
 
     class Engine:
-        concurrency = 4
+        concurrency, context_tokens = 4, None
 
         def __init__(self, spec):
             self.name = self.identity = spec.name

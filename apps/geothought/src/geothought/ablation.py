@@ -21,10 +21,10 @@ def ablate(pipeline: Pipeline, cells: Sequence[str] = ()) -> Summary:
     """Train and score each cell, and write a report for each test set to RUN/ablation."""
     home = pipeline.layout
     recipes = {cell: _cell_recipe(pipeline, cell) for cell in cells or CELLS}
-    for recipe in recipes.values():
-        student.check(recipe)
+    if with_grpo := next((recipe for recipe in recipes.values() if recipe.method != "sft"), None):
+        student.check(with_grpo, home)
     widest = max(recipes.values(), key=lambda recipe: recipe.generates)
-    with runkit.Run(home.folder) as home_run:
+    with runkit.Run(home.folder) as home_run, widest.turns.students_turn():
         tests = asyncio.run(pipeline.build(home_run, widest, STAGES))
         summary = pipeline.summary(widest, STAGES)
         summary.results["base"] = student.evaluate(
@@ -43,7 +43,8 @@ def ablate(pipeline: Pipeline, cells: Sequence[str] = ()) -> Summary:
         summary.output, summary.spending = home.folder / "ablation", pipeline.spending()
         for test in summary.results["base"]:
             comparison = lcbench.compare(
-                {name: each[test] for name, each in summary.results.items()}, vary=["system"]
+                {name: each[test] for name, each in summary.results.items()},
+                vary=["system", "max_side", "image_size"],
             )
             for suffix in ("md", "html"):
                 lcbench.write_report(comparison, summary.output / f"{test}.{suffix}")

@@ -67,11 +67,12 @@ class Pipeline:
             if "examples" in stages:
                 summary.statistics = building.assemble(run, recipe, layout, tests)
                 summary.output = layout.data("examples")
-            if "train" in stages:
-                summary.output = student.train(run, recipe, layout)
-            if "evaluate" in stages:
-                for name, model in {"base": None, "trained": summary.output}.items():
-                    summary.results[name] = student.evaluate(recipe, layout, tests, name, model)
+            with recipe.turns.students_turn():
+                if "train" in stages:
+                    summary.output = student.train(run, recipe, layout)
+                if "evaluate" in stages:
+                    for name, model in {"base": None, "trained": summary.output}.items():
+                        summary.results[name] = student.evaluate(recipe, layout, tests, name, model)
             summary.spending = self.spending()
         return summary
 
@@ -94,7 +95,7 @@ class Pipeline:
                     raise
                 outage = error
             if "train" in stages:
-                student.check(recipe)
+                student.check(recipe, layout)
             await building.stream(run, shop, ["problems"], None)
             if outage:
                 if not building.is_finished(run, shop, stages):

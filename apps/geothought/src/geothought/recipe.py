@@ -1,28 +1,26 @@
-"""A run's settings. The defaults are the paper's, where it states them."""
+"""A run's settings. The defaults are the paper's, where it states them, but no diagram is stretched."""
 
 import re
-from typing import Annotated, Literal, Self
+from typing import Annotated, Literal, Self, get_args
 
 from pydantic import (
     Field,
     NonNegativeFloat,
     PositiveFloat,
     PositiveInt,
-    ValidationInfo,
     field_validator,
     model_validator,
 )
 
 from cpsft import Grpo, Training
 from geothought import prompts
-from runkit import Settings, template
+from runkit import Earlier, Settings, Turns, template
 from vlmcall import ModelSpec
 
 Share = Annotated[float, Field(ge=0, le=1)]
 Side = Annotated[int, Field(ge=64, le=8192)]
 Role = Literal["teacher", "writer"]
 
-IMAGE_SIZE = (336, 336)
 PAPER_TRAINING = Training(
     epochs=3,
     examples_per_step=256,
@@ -33,7 +31,6 @@ PAPER_TRAINING = Training(
     eps=1e-8,
     weight_decay=0.1,
     clip_norm=1.0,
-    image_size=IMAGE_SIZE,
     context_parallel=1,
     seed=42,
 )
@@ -110,7 +107,10 @@ class Evaluation(Settings):
     held_out_share: Annotated[float, Field(gt=0, lt=1)] = 0.1
     max_questions: PositiveInt = 1000
     """For each test set, drawn by seed."""
+    as_trained: Annotated[bool, Earlier(False)] = True
+    """Show diagrams at the size of training. False shows them at their own."""
     max_side: Side | None = None
+    """Shrink diagrams to this side instead."""
     max_tokens: PositiveInt = 2048
 
 
@@ -136,19 +136,40 @@ class Recipe(Settings):
     voting: Voting = Voting()
     examples: Examples = Examples()
     train: Training = PAPER_TRAINING
-    grpo: Grpo = Grpo(image_size=IMAGE_SIZE)
+    grpo: Grpo = Grpo()
     evaluation: Evaluation = Evaluation()
 
-    @field_validator("train", "grpo", mode="before")
+    @field_validator("train", mode="before")
     @classmethod
-    def _over_the_papers(cls, given: object, info: ValidationInfo) -> object:
+    def _over_the_papers(cls, given: object) -> object:
         """A table that sets one key keeps the paper's values, not the trainer's, for the others."""
-        paper = cls.model_fields[str(info.field_name)].default.model_dump(exclude_unset=True)
+        paper = PAPER_TRAINING.model_dump(exclude_unset=True)
         return paper | given if isinstance(given, dict) else given
 
     @property
     def generates(self) -> bool:
         return self.questions.per_problem > 0 and self.examples.generated != "none"
+
+    @property
+    def grpo_settings(self) -> Grpo:
+        """`grpo`, with the diagrams of `train` unless it sizes them itself."""
+        sizing = {"max_side", "image_size"}
+        if sizing & self.grpo.model_fields_set:
+            return self.grpo
+        return self.grpo.model_copy(update={name: getattr(self.train, name) for name in sizing})
+
+    @property
+    def diagram_size(self) -> tuple[int | None, tuple[int, int] | None]:
+        """The longest side, or the exact width and height, at which the student is shown a problem."""
+        if self.evaluation.max_side or not self.evaluation.as_trained:
+            return self.evaluation.max_side, None
+        last = self.train if self.method == "sft" else self.grpo_settings
+        return (None, last.image_size) if last.image_size else (last.max_side, None)
+
+    @property
+    def turns(self) -> Turns:
+        """Between the student and those of the roles' servers that run on this machine."""
+        return Turns(url for role in get_args(Role) for url in self.spec(role).urls)
 
     def spec(self, role: Role) -> ModelSpec:
         return self.model.with_role(self.roles.get(role))

@@ -1,7 +1,6 @@
 """One problem, solved from the start or from corrected thinking."""
 
 import asyncio
-import io
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -47,12 +46,13 @@ def solve(
 
 
 def _diagram(path: Path, recipe: Recipe) -> vlmcall.Image:
-    side = (not recipe.model.urls and recipe.evaluation.max_side) or recipe.max_side
+    side, size = recipe.diagram_size
+    if recipe.model.urls and recipe.suit_machine:
+        side = None  # the limits that suit this machine do not bind a server
     try:
-        tracefmt.load_picture(path, side).save(encoded := io.BytesIO(), "PNG")
+        return vlmcall.Image(tracefmt.png_bytes(path, side or recipe.max_side, size))
     except (PIL.UnidentifiedImageError, PIL.Image.DecompressionBombError) as error:
         raise runkit.UserError(f"{path} is not an image that can be read; save it as PNG or JPEG") from error
-    return vlmcall.Image(encoded.getvalue())
 
 
 async def _solve(recipe: Recipe, request: vlmcall.Request, prefill: str) -> Solution:

@@ -1,6 +1,7 @@
 """The student's stages: SFT, GRPO and evaluation."""
 
 import asyncio
+import functools
 import importlib.util
 from pathlib import Path
 
@@ -24,9 +25,13 @@ def _student(recipe: Recipe) -> str:
     return recipe.student or vlmcall.default_model()
 
 
-def check(recipe: Recipe) -> None:
+def check(recipe: Recipe, layout: Layout) -> None:
     """Refuse, before any model is paid, what would fail only after the data is built."""
-    cpsft.check_model(_student(recipe), recipe.train)
+    fit = functools.partial(cpsft.fit, _student(recipe), recipe.train, out=layout.folder / "train")
+    fit(when_free=True)
+    if not any(layout.folder.glob("*/model")):
+        recipe.turns.check(fit)
+    runkit.locate_model(_student(recipe))
     if recipe.method != "sft" and not importlib.util.find_spec("trl"):
         raise runkit.UserError("GRPO needs TRL; install tracemill-geothought[grpo]")
 
@@ -70,12 +75,12 @@ def _grpo(recipe: Recipe, layout: Layout, model: str | Path, out: Path) -> Path:
         wanted = "solved" if takes_accepted else "failed"
         raise runkit.Dropped("no prompts for GRPO", f"it takes problems that the teacher {wanted}")
     rewards = (consensus.accuracy_reward, consensus.format_reward)
-    return cpsft.grpo(model, prompts, rewards, recipe.grpo, out).model
+    return cpsft.grpo(model, prompts, rewards, recipe.grpo_settings, out).model
 
 
 def evaluate(recipe: Recipe, layout: Layout, tests: TestSets, name: str, model: Path | None) -> Results:
     """Score `model`, or the untrained student, greedily on each test set."""
-    settings = recipe.evaluation
+    settings, (max_side, image_size) = recipe.evaluation, recipe.diagram_size
 
     async def work() -> Results:
         results = {}
@@ -86,7 +91,8 @@ def evaluate(recipe: Recipe, layout: Layout, tests: TestSets, name: str, model: 
                     data=test.data,
                     out=layout.home / "evaluation" / name / test.name,
                     system=recipe.examples.system,
-                    max_side=settings.max_side,
+                    max_side=max_side,
+                    image_size=image_size,
                     max_tokens=settings.max_tokens,
                     limit=settings.max_questions,
                     seed=recipe.seed,

@@ -2,13 +2,14 @@
 
 import asyncio
 import contextlib
+import functools
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import lcbench
 import runkit
 import vlmcall
-from longdoc import student
+from longdoc import evaluation, student
 from longdoc.arguments import RECIPES, choose_recipe
 from longdoc.layout import Layout
 from longdoc.pipeline import STAGES, Pipeline
@@ -71,9 +72,17 @@ def ablate(pipeline: Pipeline, grids: Sequence[str] = ()) -> dict[str, lcbench.C
     with runkit.Run(home.folder) as run:
         asyncio.run(pipeline.build(run, corpus, STAGES))
         student.hold_out(run, recipe, home)
+        with recipe.turns.students_turn():
+            results = evaluation.evaluate_all(
+                {
+                    cell: functools.partial(_result, pipeline, run, cell)
+                    for grid in chosen.values()
+                    for cell in grid
+                }
+            )
         for grid, cells in chosen.items():
-            results = {str(cell): _result(pipeline, run, cell) for cell in cells}
-            comparisons[grid] = lcbench.compare(results, vary=["cot", "page_labels"])
+            runs = {str(cell): results[cell] for cell in cells}
+            comparisons[grid] = lcbench.compare(runs, vary=["cot", "page_labels"])
             for suffix in ("md", "html"):
                 lcbench.write_report(comparisons[grid], home.folder / "ablation" / f"{grid}.{suffix}")
     return comparisons
@@ -82,7 +91,7 @@ def ablate(pipeline: Pipeline, grids: Sequence[str] = ()) -> dict[str, lcbench.C
 def _result(pipeline: Pipeline, home_run: runkit.Run, cell: Cell) -> lcbench.Result:
     home = pipeline.layout
     if cell.variant is None:
-        return student.evaluate(pipeline.recipe, home, "base", None, cell.cot)
+        return evaluation.evaluate(home_run, pipeline.recipe, home, "base", None, cell.cot)
     changes = [VARIANTS[cell.variant], {"merge": {"alpha": cell.alpha}}]
     recipe = choose_recipe(pipeline.arguments, changes, pipeline.defaults)
     is_home = cell.variant == FULL_METHOD
@@ -92,7 +101,8 @@ def _result(pipeline: Pipeline, home_run: runkit.Run, cell: Cell) -> lcbench.Res
         if not is_home:
             asyncio.run(_build(pipeline, run, recipe, layout))
         student.train(run, recipe, layout)
-        return student.evaluate(recipe, layout, name, student.merge(run, recipe, layout, name), cell.cot)
+        merged = student.merge(run, recipe, layout, name)
+        return evaluation.evaluate(run, recipe, layout, name, merged, cell.cot)
 
 
 async def _build(pipeline: Pipeline, run: runkit.Run, recipe: Recipe, layout: Layout) -> None:

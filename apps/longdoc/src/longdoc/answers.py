@@ -11,21 +11,20 @@ from longdoc import checks, prompts
 from longdoc.plans import falls_to
 from longdoc.recipe import Recipe, Role
 from longdoc.rows import Question, Scored, checked
+from longdoc.showing import Compose, PageImages
 from longdoc.workshop import Workshop
-from pagescore import Document
 from runkit import Dropped, Failure, Row
 from tracefmt import Evidence
 
 
 async def answer(workshop: Workshop, rows: list[Row], postpone_text: bool = False) -> list[Row | Failure]:
     questions = checked(Scored, rows, "scores.jsonl")
-    recipe, document = workshop.recipe, await workshop.document(questions[0].doc_id)
-    images = [vlmcall.Image(page) for page in document.pages]
-    phase = runkit.seeded(recipe.seed, "branch", document.digest).random()
+    recipe, pages = workshop.recipe, await workshop.pages(questions[0].doc_id)
+    phase = runkit.seeded(recipe.seed, "branch", pages.document.digest).random()
 
     async def one(index: int, question: Scored) -> Row:
         if not recipe.scores_pages:
-            return await _from_whole_document(workshop, images, question)
+            return await _from_whole_document(workshop, pages, question)
         if not question.pages:
             raise Dropped("no scored page", question.question)
         if question.is_unanswerable:
@@ -33,7 +32,7 @@ async def answer(workshop: Workshop, rows: list[Row], postpone_text: bool = Fals
         is_text = falls_to(index, recipe.answers.text_share, phase)
         if is_text and postpone_text:
             return question.model_dump(exclude_none=True)
-        return await _from_ranking(workshop, document, images, question, is_text)
+        return await _from_ranking(workshop, pages, question, is_text)
 
     # Only the questions that a teacher answers take a turn at the branches.
     turns = itertools.accumulate((not question.is_unanswerable for question in questions), initial=0)
@@ -59,15 +58,14 @@ async def answer_first_pass(workshop: Workshop, rows: list[Row]) -> list[Row | F
 
 
 async def answer_second_pass(workshop: Workshop, rows: list[Row]) -> list[Row | Failure]:
-    document = await workshop.document(rows[0]["doc_id"])
-    images = [vlmcall.Image(page) for page in document.pages]
+    pages = await workshop.pages(rows[0]["doc_id"])
 
     async def one(row: Row) -> Row:
         if "drop" in row:
             raise Dropped(*row["drop"])
         if "teacher_answer" in row:
             return row
-        return await _from_ranking(workshop, document, images, Scored(**row), is_text=True)
+        return await _from_ranking(workshop, pages, Scored(**row), is_text=True)
 
     return await vlmcall.gather(runkit.row_or_failure(row["id"], one(row)) for row in rows)
 
@@ -82,26 +80,19 @@ def trace_of(ranked: list[Evidence], page_count: int, recipe: Recipe) -> str:
     return tracefmt.trace_v1(ranked, page_count) if recipe.method == "v1" else tracefmt.trace_v2(ranked)
 
 
-def answer_request(
-    question: str, ranked: list[Evidence], images: list[vlmcall.Image], recipe: Recipe, is_text: bool
-) -> vlmcall.Request:
-    """The text teacher sees the trace and no page. The visual teacher sees the top pages and no evidence."""
-    if not is_text:
-        return _visual_request(
-            question, [item.page for item in ranked[: recipe.scoring.top_k]], images, recipe
-        )
-    trace = trace_of(ranked, len(images), recipe)
-    prompt = recipe.answers.text_prompt.format(trace=trace, question=tracefmt.escape(question))
-    return _request([prompt], recipe)
+def visual_request(question: str, recipe: Recipe) -> Compose:
+    """The visual teacher sees pages and no evidence."""
+    prompt, labels = recipe.answers.visual_prompt.format(question=question), recipe.method != "v1"
+    return lambda images, numbers: _request(
+        tracefmt.document_parts(images, prompt, numbers=numbers, labels=labels), recipe
+    )
 
 
-def _visual_request(
-    question: str, numbers: list[int], images: list[vlmcall.Image], recipe: Recipe
-) -> vlmcall.Request:
-    pages = [images[number - 1] for number in numbers]
-    prompt = recipe.answers.visual_prompt.format(question=question)
+def _text_request(question: str, ranked: list[Evidence], page_count: int, recipe: Recipe) -> vlmcall.Request:
+    """The text teacher sees the trace and no page."""
+    trace = trace_of(ranked, page_count, recipe)
     return _request(
-        tracefmt.document_parts(pages, prompt, numbers=numbers, labels=recipe.method != "v1"), recipe
+        [recipe.answers.text_prompt.format(trace=trace, question=tracefmt.escape(question))], recipe
     )
 
 
@@ -116,13 +107,11 @@ def ranking(question: str, pages: list[Evidence], recipe: Recipe) -> list[Eviden
     return pagescore.rank(pages, recipe.page_scoring)
 
 
-async def _from_ranking(
-    workshop: Workshop, document: Document, images: list[vlmcall.Image], question: Scored, is_text: bool
-) -> Row:
-    recipe = workshop.recipe
+async def _from_ranking(workshop: Workshop, pages: PageImages, question: Scored, is_text: bool) -> Row:
+    recipe, document = workshop.recipe, pages.document
     if not (ranked := ranking(question.question, question.pages, recipe)):
         raise Dropped("no relevant page", question.question)
-    check_pages(ranked, len(images))
+    check_pages(ranked, len(document.pages))
     has_text = recipe.grounded and any(document.texts[item.page - 1] for item in ranked)
     evidence = "\n\n".join(item.evidence for item in ranked) if has_text else ""
 
@@ -132,7 +121,13 @@ async def _from_ranking(
         return text
 
     teacher = await workshop.client("text_teacher" if is_text else "visual_teacher")
-    request = answer_request(question.question, ranked, images, recipe, is_text)
+    if is_text:
+        request, saw = _text_request(question.question, ranked, len(document.pages), recipe), {}
+    else:
+        best = [item.page for item in ranked[: min(recipe.scoring.top_k, recipe.pages.max_pages)]]
+        compose = visual_request(question.question, recipe)
+        request, view = await pages.fitted_request(teacher, compose, lambda count: best[:count], len(best))
+        saw = _if_reduced(workshop, view, len(best))
     try:
         text = await teacher.parsed(request, read, recipe.answers.attempts)
     except vlmcall.UnusableReply:
@@ -140,7 +135,14 @@ async def _from_ranking(
             raise
         # Its own words strayed from the text, so it chooses among the text's.
         text = await teacher.parsed(replace(request, regex=checks.one_of(quotable)), read, attempts=1)
-    return _answered(question, ranked, "text" if is_text else "visual", text)
+    return _answered(question, ranked, "text" if is_text else "visual", text) | saw
+
+
+def _if_reduced(workshop: Workshop, view: pagescore.View, page_count: int) -> Row:
+    if view == (workshop.recipe.pages.max_side, page_count):
+        return {}
+    workshop.reduced += 1
+    return {"teacher_saw": view._asdict()}
 
 
 def _unanswered(question: Scored, recipe: Recipe) -> Row:
@@ -161,8 +163,16 @@ def whole_document_role(recipe: Recipe) -> Role:
     return "thinking_teacher" if recipe.method == "thinking-teacher" else "visual_teacher"
 
 
-async def _from_whole_document(workshop: Workshop, images: list[vlmcall.Image], question: Question) -> Row:
-    recipe = workshop.recipe
+async def _from_whole_document(workshop: Workshop, pages: PageImages, question: Question) -> Row:
+    recipe, every_page = workshop.recipe, dict.fromkeys(range(1, len(pages.images) + 1), 1)
+    count, may_cut = min(len(every_page), recipe.pages.max_pages), bool(question.source_pages)
+    if count < len(every_page) and not may_cut:
+        raise Dropped(
+            "no source pages", "this method needs them to choose a part of a document over max_pages"
+        )
+
+    def part(count: int) -> list[int]:
+        return pagescore.choose_parts([question.source_pages], every_page, count)[0]
 
     def read(reply: vlmcall.Reply) -> Row:
         thinking = tracefmt.parse_reply(reply.text, reasoning=reply.reasoning).thinking
@@ -171,5 +181,7 @@ async def _from_whole_document(workshop: Workshop, images: list[vlmcall.Image], 
         return _answered(question, [], "document", checks.answer_text(reply)) | {"teacher_thinking": thinking}
 
     teacher = await workshop.client(whole_document_role(recipe))
-    request = _visual_request(question.question, list(range(1, len(images) + 1)), images, recipe)
-    return await teacher.parsed(request, read, recipe.answers.attempts)
+    compose = visual_request(question.question, recipe)
+    request, view = await pages.fitted_request(teacher, compose, part, count, may_cut)
+    row = await teacher.parsed(request, read, recipe.answers.attempts)
+    return row | _if_reduced(workshop, view, len(every_page))

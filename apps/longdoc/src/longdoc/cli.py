@@ -52,10 +52,9 @@ def run_until(stage: str, as_json: bool, dry_run: bool = False, **arguments: Any
 
     pipeline = Pipeline(**arguments)
     if dry_run:
-        import vlmcall
-        from longdoc.estimate import ASSUMPTIONS, estimate
+        from longdoc.dry_run import print_dry_run
 
-        vlmcall.print_estimate(estimate(pipeline), ASSUMPTIONS, as_json)
+        print_dry_run(pipeline, trains=stage == "evaluate", as_json=as_json)
     else:
         pipeline.run(stage).print(as_json)
 

@@ -21,7 +21,7 @@ async def render(workshop: Workshop, rows: list[Row]) -> list[Row]:
 
 
 async def _drawn(workshop: Workshop, doc_id: str) -> Document:
-    """Whole or not at all, as an example shows every page. Only the pages that failed are drawn again."""
+    """Whole or not at all, as a missing page might hold an answer. Only failed pages are drawn again."""
     for _ in range(ATTEMPTS - 1):
         try:
             return await workshop.document(doc_id)

@@ -1,9 +1,11 @@
 """What a build would cost, from page counts and sizes alone: no model is called."""
 
 import asyncio
+import math
 import tempfile
 from collections import defaultdict
 from pathlib import Path
+from typing import NamedTuple
 
 from PIL import Image
 
@@ -29,34 +31,36 @@ Cost = tuple[str, float, float, float]
 """A role, its calls, and the prompt and output tokens of each."""
 
 
-def estimate(pipeline: Pipeline) -> dict[str, vlmcall.Spending]:
+class Measured(NamedTuple):
+    """A document, whose first page stands for all."""
+
+    doc_id: str
+    pages: int
+    size: tuple[int, int]
+    questions: int
+
+
+def measure_documents(pipeline: Pipeline) -> list[Measured]:
+    """The documents that the run would admit. Nothing is written to its folder."""
     with tempfile.TemporaryDirectory() as scratch:
-        costs = asyncio.run(_corpus_costs(pipeline, Layout(Path(scratch), Path(scratch))))
-    totals: dict[str, list[float]] = defaultdict(lambda: [0, 0, 0])
-    for role, calls, prompt, output in costs:
-        totals[role] = [
-            a + b for a, b in zip(totals[role], (calls, calls * prompt, calls * output), strict=True)
-        ]
-    build = pipeline.build_of(pipeline.recipe, pipeline.layout, building.STAGES)
-    return {role: vlmcall.Spending(*map(round, totals[role])) for role in build.all_roles()}
+        return sorted(asyncio.run(_measure(pipeline, Layout(Path(scratch), Path(scratch)))))
 
 
-async def _corpus_costs(pipeline: Pipeline, scratch: Layout) -> list[Cost]:
+async def _measure(pipeline: Pipeline, scratch: Layout) -> list[Measured]:
     recipe, corpus = pipeline.recipe, pipeline.corpus(scratch.folder)
     await corpus.write(runkit.Run(scratch.folder), scratch)
-    sources, costs = (source for source, _ in read_sources(scratch)), []
+    sources, measured = (source for source, _ in read_sources(scratch)), []
 
-    async def measure(source: Source) -> list[Cost]:
-        document = await renderer.render(source, recipe.pages.max_pages, first_pages=1)
-        with Image.open(document.pages[0]) as page:
-            page_tokens = page.width * page.height / PIXELS_PER_TOKEN
+    async def measure(source: Source) -> Measured:
+        document = await renderer.render(source, first_pages=1)
         count = len(corpus.questions[source.doc_id]) if corpus.questions else recipe.questions.per_document
-        return _costs(recipe, count, document.page_count, page_tokens)
+        with Image.open(document.pages[0]) as page:
+            return Measured(source.doc_id, document.page_count, page.size, count)
 
     async def work() -> None:
         for source in sources:
             try:
-                costs.extend(await measure(source))
+                measured.append(await measure(source))
             except runkit.Dropped as error:
                 runkit.note(f"Would drop {source.doc_id}: {error}")
 
@@ -64,7 +68,27 @@ async def _corpus_costs(pipeline: Pipeline, scratch: Layout) -> list[Cost]:
         scratch.pages, recipe.pages.max_side, page_timeout=recipe.pages.timeout_seconds
     ) as renderer:
         await vlmcall.gather(work() for _ in range(renderer.workers))
-    return costs
+    return measured
+
+
+def estimate(pipeline: Pipeline, documents: list[Measured]) -> dict[str, vlmcall.Spending]:
+    """What each role would spend on these documents."""
+    totals: dict[str, list[float]] = defaultdict(lambda: [0, 0, 0])
+    for _, pages, size, questions in documents:
+        page_tokens = math.prod(size) / PIXELS_PER_TOKEN
+        for role, calls, prompt, output in _costs(pipeline.recipe, questions, pages, page_tokens):
+            totals[role] = [
+                a + b for a, b in zip(totals[role], (calls, calls * prompt, calls * output), strict=True)
+            ]
+    build = pipeline.build_of(pipeline.recipe, pipeline.layout, building.STAGES)
+    return {role: vlmcall.Spending(*map(round, totals[role])) for role in build.all_roles()}
+
+
+def example_text_tokens(recipe: Recipe, pages: int) -> int:
+    """Of one example's question, trace and answer."""
+    entries = min(pages, recipe.scoring.top_k) if recipe.scores_pages and recipe.examples.think else 0
+    evidence = min(EVIDENCE, recipe.scoring.max_evidence_characters // 3 or EVIDENCE)
+    return QUESTION + entries * evidence + min(ANSWER, recipe.answers.max_tokens)
 
 
 def _costs(recipe: Recipe, questions: int, pages: int, page_tokens: float) -> list[Cost]:
@@ -75,9 +99,10 @@ def _costs(recipe: Recipe, questions: int, pages: int, page_tokens: float) -> li
     if settings.check_multi_page:
         costs.append(("writer", questions * several * subset, page_prompt, 1))
     if not recipe.scores_pages:
+        shown = min(pages, recipe.pages.max_pages)
         return [
             *costs,
-            (answers.whole_document_role(recipe), questions, pages * page_tokens + QUESTION, ANSWER),
+            (answers.whole_document_role(recipe), questions, shown * page_tokens + QUESTION, ANSWER),
         ]
     top, text_share = min(pages, recipe.scoring.top_k), recipe.answers.text_share
     with_evidence = top if recipe.scoring.scores_first else pages

@@ -1,4 +1,4 @@
-"""The last building stage: the whole document, the question, the trace and the answer as one example."""
+"""The last building stage: the document, the question, the trace and the answer as one example."""
 
 import os
 from pathlib import Path
@@ -6,6 +6,7 @@ from pathlib import Path
 import runkit
 import tracefmt
 from longdoc.answers import check_pages, trace_of
+from longdoc.parts import within_max_pages
 from longdoc.rows import Answered, checked
 from longdoc.workshop import Workshop
 from runkit import Failure, Row
@@ -18,7 +19,7 @@ async def assemble(workshop: Workshop, rows: list[Row]) -> list[Row | Failure]:
     pages = [folder / page.name for page in document.pages]
     thinks = recipe.examples.think and recipe.method != "distillation"
 
-    async def example(answered: Answered) -> Row:
+    def example(answered: Answered) -> tracefmt.Example:
         check_pages(answered.ranked, len(pages))
         cot = thinks and tracefmt.uses_cot(answered.id, recipe.seed, recipe.examples.cot_share)
         trace = (
@@ -34,6 +35,12 @@ async def assemble(workshop: Workshop, rows: list[Row]) -> list[Row | Failure]:
             answer=answered.teacher_answer,
             meta=answered.model_dump(include={"doc_id", "type", "branch", "source_pages"})
             | {"ranked": [{"page": item.page, "score": item.score} for item in answered.ranked]},
-        ).to_row()
+        )
 
-    return [await runkit.row_or_failure(answered.id, example(answered)) for answered in answers]
+    examples, failures = [], []
+    for answered in answers:
+        try:
+            examples.append(example(answered))
+        except runkit.Dropped as error:
+            failures.append(Failure(answered.id, error))
+    return [*(each.to_row() for each in within_max_pages(examples, recipe.pages.max_pages)), *failures]

@@ -51,6 +51,8 @@ def write_held_out(recipe: Recipe, layout: Layout) -> None:
             answer=answered.answer or answered.teacher_answer,
             answer_from="user" if has_users_answers else "teacher",
             held_out_by="document" if by_document else "question",
+            # Evaluation shows these of a document that is too long, where the question names no page.
+            ranked_pages=[item.page for item in answered.ranked],
             path=os.fspath(sources[answered.doc_id][0]),
         )
 

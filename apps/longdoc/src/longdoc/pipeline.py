@@ -2,12 +2,13 @@
 
 import asyncio
 import contextlib
+import functools
 from collections.abc import Sequence
 from pathlib import Path
 
 import runkit
 import vlmcall
-from longdoc import building, student
+from longdoc import building, evaluation, student
 from longdoc.arguments import RECIPES, Arguments, choose_recipe
 from longdoc.corpus import Corpus
 from longdoc.layout import Layout
@@ -71,18 +72,27 @@ class Pipeline:
             output = layout.data(
                 until if until in self.build_of(recipe, layout, stages).roles() else "questions"
             )
-            results: Results = {}
-            if "train" in stages:
-                student.hold_out(run, recipe, layout)
-                student.train(run, recipe, layout)
-                output = layout.tuned
-            if "merge" in stages:
-                output = student.merge(run, recipe, layout)
-            if "evaluate" in stages:
-                for name, model in {"base": None, "merged": output}.items():
-                    for cot in (False, True):
-                        results[name, cot] = student.evaluate(recipe, layout, name, model, cot)
+            with recipe.turns.students_turn():
+                if "train" in stages:
+                    student.hold_out(run, recipe, layout)
+                    student.train(run, recipe, layout)
+                    output = layout.tuned
+                if "merge" in stages:
+                    output = student.merge(run, recipe, layout)
+                results = self._before_and_after(run, output) if "evaluate" in stages else {}
             return self.summary(stages, output, results)
+
+    def _before_and_after(self, run: runkit.Run, merged: Path) -> Results:
+        models = {"base": None, "merged": merged}
+        return evaluation.evaluate_all(
+            {
+                (name, cot): functools.partial(
+                    evaluation.evaluate, run, self.recipe, self.layout, name, model, cot
+                )
+                for name, model in models.items()
+                for cot in (False, True)
+            }
+        )
 
     async def build(self, run: runkit.Run, corpus: Corpus, stages: Sequence[str]) -> None:
         recipe, layout = self.recipe, self.layout
@@ -96,13 +106,16 @@ class Pipeline:
                 if "train" not in stages or not run.remembered():
                     raise
                 outage = error
-            if "evaluate" in stages and recipe.evaluation.use_judge:
-                await models.client(recipe.spec("judge"))
+            judge_outage = await evaluation.judge_outage(recipe, models) if "evaluate" in stages else None
             if "train" in stages:
-                student.check(recipe)
+                student.check(recipe, layout)
             await corpus.write(run, layout)
             if outage and not build.is_finished(run):
                 raise outage
+            # A judge on this machine may be waiting for the GPU. Any other must answer before work is paid.
+            is_local = runkit.Turns(recipe.spec("judge").urls).local_servers
+            if judge_outage and not is_local and not build.is_finished(run):
+                raise judge_outage
             self.defaults.save(layout.folder)
             self.arguments.save(layout.folder)
             if outage:

@@ -1,14 +1,14 @@
 """A run's settings. The defaults are the paper's."""
 
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated, Literal, get_args
 
 from pydantic import Field, NonNegativeFloat, PositiveInt
 
 from cpsft import Training
 from longdoc import prompts
 from pagescore import Scoring
-from runkit import Settings, template
+from runkit import Settings, Turns, template
 from vlmcall import ModelSpec, Sampling
 
 Share = Annotated[float, Field(ge=0, le=1)]
@@ -20,7 +20,7 @@ PageChoice = Literal["single", "contiguous", "random"]
 class Pages(Settings):
     max_side: Side = 1400
     max_pages: PositiveInt = 336
-    """A longer document is dropped and reported, never cut."""
+    """The most pages in one example or prompt. A longer document is shown in parts."""
     timeout_seconds: Annotated[float, Field(gt=0, le=86_400)] = 60
     """For drawing one page."""
 
@@ -135,6 +135,11 @@ class Recipe(Settings):
     def page_scoring(self) -> Scoring:
         """The v1 trace keeps every page that passes the threshold."""
         return self.scoring.model_copy(update={"top_k": self.pages.max_pages} if self.method == "v1" else {})
+
+    @property
+    def turns(self) -> Turns:
+        """Between the student and those of the roles' servers that run on this machine."""
+        return Turns(url for role in get_args(Role) for url in self.spec(role).urls)
 
     def spec(self, role: Role) -> ModelSpec:
         return self.model.with_role(self.roles.get(role))

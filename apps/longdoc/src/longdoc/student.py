@@ -1,31 +1,50 @@
-"""The student's stages: training, merging, and evaluation before and after."""
+"""The student's stages: training and merging."""
 
-import asyncio
 from pathlib import Path
 
 import cpsft
-import lcbench
 import runkit
 import taskmerge
 import vlmcall
-from longdoc import holdout
+from longdoc import holdout, parts
 from longdoc.layout import Layout
 from longdoc.recipe import Recipe
 
 
-def _student(recipe: Recipe) -> str:
+def student_name(recipe: Recipe) -> str:
+    """The recipe's student, or the model that suits this machine."""
     return recipe.student or vlmcall.default_model()
 
 
-def _weights(name: str | None) -> str | None:
+def weights_of(name: str | None) -> str | None:
+    """The identity of a model's weights, which are downloaded if they are not here."""
     return name and runkit.weights_identity(runkit.locate_model(name))
 
 
-def check(recipe: Recipe) -> None:
+def settle_fit(recipe: Recipe, layout: Layout) -> cpsft.Fit:
+    """What the student can train on here, once its GPUs are free. It must hold a page and an answer."""
+    fit = cpsft.fit(student_name(recipe), recipe.train, out=layout.training, when_free=True)
+    letter_page = round(recipe.pages.max_side * 8.5 / 11), recipe.pages.max_side
+    if (needed := 2 * parts.page_tokens(letter_page, fit)) > fit.pack_tokens:
+        raise runkit.UserError(
+            f"a page and its answer need about {needed} tokens, but training has {fit.describe()}; raise "
+            "train.pack_tokens, lower train.min_side, or choose another student"
+        )
+    return fit
+
+
+def check(recipe: Recipe, layout: Layout) -> None:
     """Refuse, before any model is paid, what would fail only after the data is built."""
-    cpsft.check_model(_student(recipe), recipe.train)
-    for name in (recipe.merge.cpt, recipe.merge.cpt_origin if recipe.merge.cpt else None):
-        _weights(name)
+    fit = settle_fit(recipe, layout)
+    if not layout.tuned.exists():
+        recipe.turns.check(lambda: cpsft.fit(student_name(recipe), recipe.train, out=layout.training))
+        runkit.note(f"Training will use {fit.describe()}.")
+    for name in (
+        student_name(recipe),
+        recipe.merge.cpt,
+        recipe.merge.cpt_origin if recipe.merge.cpt else None,
+    ):
+        weights_of(name)
 
 
 def hold_out(run: runkit.Run, recipe: Recipe, layout: Layout) -> None:
@@ -42,13 +61,19 @@ def train(run: runkit.Run, recipe: Recipe, layout: Layout) -> None:
     examples = layout.data("train")
     inputs = [layout.data("examples"), layout.data("held_out")]
     run.make("split", lambda: holdout.write_training_examples(layout), output=examples, inputs=inputs)
-    config = cpsft.TrainConfig(model=_student(recipe), data=examples, out=layout.training, train=recipe.train)
+    model = student_name(recipe)
+
+    def work() -> None:
+        fit = cpsft.fit(model, recipe.train, out=layout.training)
+        data = parts.fit_examples(examples, layout.data("train_parts"), fit)
+        cpsft.train(cpsft.TrainConfig(model=model, data=data, out=layout.training, train=recipe.train))
+
     run.make(
         "train",
-        lambda: cpsft.train(config),
+        work,
         output=layout.tuned,
         inputs=[examples, *recipe.train.mix_files],
-        settings=[_weights(config.model), recipe.train],
+        settings=[weights_of(model), recipe.train],
     )
 
 
@@ -62,35 +87,14 @@ def merge(run: runkit.Run, recipe: Recipe, layout: Layout, name: str = "merged")
 
     def work() -> None:
         merging = taskmerge.Recipe(
-            base=_student(recipe), vectors=tuple(vectors), out=out, dtype=settings.dtype, overwrite=True
+            base=student_name(recipe), vectors=tuple(vectors), out=out, dtype=settings.dtype, overwrite=True
         )
         report = taskmerge.run_recipe(merging)
         realised = (report.outputs[0].realised or [settings.alpha])[0]
         runkit.note(f"Merged at alpha {settings.alpha:g}; after rounding, it stands at {realised:.3g}.")
 
-    origins = [_student(recipe), settings.cpt, settings.cpt and settings.cpt_origin]
-    run.make(name, work, output=out, inputs=[layout.tuned], settings=[settings, list(map(_weights, origins))])
-    return out
-
-
-def evaluate(recipe: Recipe, layout: Layout, name: str, model: Path | None, cot: bool) -> lcbench.Result:
-    """Score `model`, or the untrained student, on the held-out questions."""
-    settings = recipe.evaluation
-    evaluation = lcbench.Evaluation(
-        model=vlmcall.ModelSpec(name=str(model or _student(recipe))),
-        judge=recipe.spec("judge") if settings.use_judge else None,
-        data=layout.data("held_out"),
-        out=layout.folder / "evaluation" / f"{name}-cot-{'on' if cot else 'off'}",
-        pages=layout.pages,
-        cot=cot,
-        page_labels=recipe.examples.page_labels,
-        max_pages=recipe.pages.max_pages,
-        max_side=settings.max_side,
-        max_tokens=settings.cot_max_tokens if cot else settings.max_tokens,
+    origins = [student_name(recipe), settings.cpt, settings.cpt and settings.cpt_origin]
+    run.make(
+        name, work, output=out, inputs=[layout.tuned], settings=[settings, list(map(weights_of, origins))]
     )
-
-    async def work() -> lcbench.Result:
-        async with vlmcall.Models(layout.replies) as models:
-            return await lcbench.evaluate("custom", models, evaluation)
-
-    return asyncio.run(work())
+    return out

@@ -88,3 +88,5 @@ class Summary:
             "cut off",
         ]
         runkit.print_table(title, columns, rows)
+        for note in dict.fromkeys(note for result in self.results.values() for note in result.notes):
+            print(note)

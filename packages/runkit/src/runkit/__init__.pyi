@@ -52,3 +52,4 @@ from .stage_commands import stage_commands as stage_commands
 from .steps import Failure as Failure
 from .steps import Step as Step
 from .steps import row_or_failure as row_or_failure
+from .turns import Turns as Turns

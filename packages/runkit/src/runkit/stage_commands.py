@@ -38,7 +38,9 @@ def stage_commands(group: click.Group, stages: Mapping[str, tuple[str, str]]) ->
     The function is called with that stage first, and its docstring follows the purpose in the help.
     `run` and `build` also take `--dry-run`.
     """
-    dry_run = click.Option(["--dry-run"], is_flag=True, help="Only estimate the build's calls and tokens.")
+    dry_run = click.Option(
+        ["--dry-run"], is_flag=True, help="Only show what the run would take. No model is called."
+    )
 
     def add(work: Callable[..., Any]) -> Callable[..., Any]:
         shared = click.command()(work)
