@@ -152,6 +152,13 @@ async def test_the_cuda_kernels_give_the_same_tokens(folders, tmp_path, monkeypa
     assert cuda.called == {"flash", "efficient"}
 
 
+def test_a_device_that_flash_attention_refuses_gets_the_efficient_kernel():
+    query, keys = (torch.empty(2, heads, 5, 16, device="meta") for heads in (4, 2))
+    out, lse = kernels.attend(query, keys, keys, 0.25, torch.empty(2, 1, 1, 5, device="meta"))
+    assert kernels._kernel_for(query, keys, keys, None) == "efficient"
+    assert (out.shape, lse.shape) == ((2, 4, 5, 16), (2, 4, 5))
+
+
 @pytest.mark.parametrize("window", [None, 8])
 async def test_cudnn_attention_is_off_while_the_model_runs(window, tmp_path, monkeypatch):
     folder = tiny_model("text", tmp_path / "m", text={"model_type": "mistral", "sliding_window": window})

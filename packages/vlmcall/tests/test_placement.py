@@ -40,17 +40,19 @@ def folder(tmp_path_factory):
 @pytest.mark.parametrize(
     ("free", "device_map", "used"),
     [
-        ((79,), "auto", [0]),
+        ((79,), 0, []),
         ((12, 12), "auto", [0, 1]),
         ((79, 6, 79), "auto", [0, 2]),
-        ((1, 79), "auto", [1]),
+        ((6, 79), 1, []),
         ((16, 8), "sequential", [0, 1]),
     ],
 )
 def test_weights_are_offered_only_gpus_that_can_take_their_share(free, device_map, used, large):
     placing = placement.transformers_placement(large, gpus(*free))
     assert placing["device_map"] == device_map
-    assert placing["max_memory"] == {index: free[index] * GB - placement.MARGIN_BYTES for index in used}
+    assert placing.get("max_memory", {}) == {
+        index: free[index] * GB - placement.MARGIN_BYTES for index in used
+    }
 
 
 @pytest.mark.parametrize(

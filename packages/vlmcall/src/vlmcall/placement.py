@@ -29,6 +29,8 @@ def transformers_placement(checkpoint: Checkpoint, gpus: list[Gpu]) -> dict[str,
     even_room, count = max((count * room[index], count) for count, index in enumerate(freest, 1))
     if even_room < weights:
         return {"dtype": "auto", "device_map": "sequential", "max_memory": room}
+    if count == 1:
+        return {"dtype": "auto", "device_map": freest[0]}
     chosen = {index: room[index] for index in sorted(freest[:count])}
     return {"dtype": "auto", "device_map": "auto", "max_memory": chosen}
 
