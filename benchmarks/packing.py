@@ -119,14 +119,12 @@ def measure_memory(folder: Path) -> dict[str, Any]:
     by_ranks = {1: activation_bytes(config)}
     for ranks in (2, 4):
         by_ranks[ranks] = max(on_ranks(ranks, {"kept": (activation_bytes, config)}, folder)["kept"])
-    stage = cpsft.plan(config).stages[0]
-    estimate = cpsft.plan(config).costs.memory_gb(
-        training.model_copy(update={"precision": "fp32"}), stage.longest_pack, 1
-    )
+    in_fp32 = training.model_copy(update={"precision": "fp32"})
+    stage = cpsft.plan(config.model_copy(update={"train": in_fp32})).report()["stages"][0]
     return {
-        "pack_tokens": stage.longest_pack,
+        "pack_tokens": stage["longest_pack"],
         "activation_mb": {ranks: round(size / 1e6) for ranks, size in by_ranks.items()},
-        "estimated_activation_mb": round(1000 * estimate["activations"]),
+        "estimated_activation_mb": round(1000 * stage["memory_gb"]["activations"]),
         "excess_over_even_share": round(
             max(size * ranks for ranks, size in by_ranks.items()) / by_ranks[1], 3
         ),

@@ -1,4 +1,4 @@
-"""Drawn pages, questions about them and random Qwen3-VL models, for the training benchmarks."""
+"""Drawn pages, questions about them and Qwen3-VL's sizes, for the training benchmarks."""
 
 import random
 import sys
@@ -10,6 +10,8 @@ from PIL import Image, ImageDraw
 import tracefmt
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests" / "support"))
+
+from model_sizes import SIZES as SIZES
 
 _WORDS = "the total revenue of each segment in table figure rose fell by percent during year and was".split()  # noqa: SIM905
 
@@ -45,21 +47,3 @@ def write_documents(folder: Path, pages: Sequence[int], questions: int, side: in
         ]
     tracefmt.write_examples(folder / "examples.jsonl", examples)
     return folder / "examples.jsonl"
-
-
-def _sizes(layers: int, hidden: int, inner: int, heads: tuple[int, int, int], tower: Sequence[int]) -> dict:
-    depth, tower_hidden, tower_inner, tower_heads, *deepstack = tower
-    return {
-        "text": dict(zip(("num_attention_heads", "num_key_value_heads", "head_dim"), heads, strict=True))
-        | {"num_hidden_layers": layers, "hidden_size": hidden, "intermediate_size": inner}
-        | {"vocab_size": 151_936, "max_position_embeddings": 262_144, "tie_word_embeddings": hidden == 2048},
-        "vision": {"depth": depth, "hidden_size": tower_hidden, "intermediate_size": tower_inner}
-        | {"num_heads": tower_heads, "deepstack_visual_indexes": deepstack, "num_position_embeddings": 2304},
-    }
-
-
-SIZES = {
-    "small": _sizes(8, 256, 768, (4, 2, 64), (2, 128, 512, 2, 0)),
-    "2B": _sizes(28, 2048, 6144, (16, 8, 128), (24, 1024, 4096, 16, 5, 11, 17)),
-    "8B": _sizes(36, 4096, 12288, (32, 8, 128), (27, 1152, 4304, 16, 8, 16, 24)),
-}

@@ -2,6 +2,7 @@
 
 import contextlib
 import ctypes
+import dataclasses
 import gc
 import importlib.machinery
 import importlib.util
@@ -26,8 +27,10 @@ import cpsft
 import runkit
 import tracefmt
 from cpsft.families import load_family
+from cpsft.images import read_size
 from cpsft.launch import local_ranks, wait_for
 from cpsft.loop import StageRun
+from cpsft.machine import find_machine
 from cpsft.measure import Ruler
 from cpsft.packing import items_of
 from cpsft.planning import make_plan
@@ -72,15 +75,17 @@ def stock_model(folder, dtype=torch.float32):
     return auto.from_pretrained(folder, dtype=dtype), transformers.AutoProcessor.from_pretrained(folder)
 
 
-def stock_inputs(processor, example, folder):
-    """One example through the processor, with labels from the lengths of its prompts."""
-    images = [Image.open(folder / name).convert("RGB") for name in example.images]
+def stock_inputs(processor, example, data):
+    """One example of the file `data` through the processor, with labels from the lengths of its prompts."""
+    images = [Image.open(data.parent / name).convert("RGB") for name in example.images]
     messages = example.to_row()["messages"]
     tokenizer = getattr(processor, "tokenizer", processor)
     options = {"images": images} if images else {}
     if images and isinstance(processor, transformers.Idefics3Processor):
         tile = processor.image_processor.max_image_size["longest_edge"]
-        options["size"] = {"longest_edge": math.ceil(max(max(image.size) for image in images) / tile) * tile}
+        names = {name for each in tracefmt.read_examples(data) for name in each.images}
+        longest = max(max(read_size(str(data.parent / name))) for name in names)
+        options["size"] = {"longest_edge": math.ceil(longest / tile) * tile}
 
     def encode(turns, prompt):
         text = processor.apply_chat_template(turns, tokenize=False, add_generation_prompt=prompt)
@@ -97,9 +102,9 @@ def stock_inputs(processor, example, folder):
     return {**inputs, "labels": labels}
 
 
-def stock_backward(model, processor, examples, folder):
+def stock_backward(model, processor, examples, data):
     """The mean loss over the examples' assistant tokens, one unpacked example at a time."""
-    batches = [stock_inputs(processor, example, folder) for example in examples]
+    batches = [stock_inputs(processor, example, data) for example in examples]
     counts = [int((batch["labels"] >= 0).sum()) for batch in batches]
     total = 0.0
     for batch, count in zip(batches, counts, strict=True):
@@ -112,7 +117,7 @@ def stock_backward(model, processor, examples, folder):
 
 def stock_gradients(model_folder, data, dtype=torch.float32, device="cpu"):
     model, processor = stock_model(model_folder, dtype)
-    loss = stock_backward(model.to(device), processor, list(tracefmt.read_examples(data)), data.parent)
+    loss = stock_backward(model.to(device), processor, list(tracefmt.read_examples(data)), data)
     return loss, {
         name: value.grad.float() for name, value in model.named_parameters() if value.grad is not None
     }
@@ -136,7 +141,7 @@ def stock_training(config):
         for value in trained:
             value.grad = torch.zeros_like(value)
         examples = [item.line.read() for item in items_of(step)]
-        losses.append(stock_backward(model, processor, examples, config.data.parent))
+        losses.append(stock_backward(model, processor, examples, config.data))
         norms.append(float(torch.nn.utils.clip_grad_norm_(trained, training.clip_norm)))
         optimizer.step()
     return losses, norms, model.state_dict()
@@ -191,6 +196,12 @@ def with_onednn(function, *arguments):
         return function(*arguments)
 
 
+def with_inputs_on_host(function, *arguments):
+    """Call `function` with every recomputed layer's input waiting on the host, as on a full GPU."""
+    with mock.patch("cpsft.placement.Placement.offloaded_layers", lambda self, _: self.memory.costs.layers):
+        return function(*arguments)
+
+
 def train_with_late_kill(config, held_out):
     """Die while writing the model, then go on with other held-out examples."""
     with (
@@ -225,16 +236,21 @@ def share_of_weights_kept(config):
         return share
 
 
-def stage_run(config, world):
+def stage_run(config, world, machine=None):
+    """The first stage, ready to step. Unless the config says otherwise, all ranks are one ring."""
+    if machine is None:
+        machine = dataclasses.replace(find_machine(config.train), ranks=world.size)
+        ring = {"context_parallel": config.train.context_parallel or world.size}
+        config = config.model_copy(update={"train": config.train.model_copy(update=ring)})
     ruler = Ruler(load_family(config.model), config.train)
-    plan = make_plan(config, ruler)
-    return StageRun(plan.stages[0], ruler, plan.costs, ruler.family.folder, world), plan.stages[0]
+    plan = make_plan(config, ruler, machine)
+    return StageRun(plan.stages[0], ruler, plan, ruler.family.folder, world), plan.stages[0]
 
 
-def packed_gradients(config):
+def packed_gradients(config, machine=None):
     """The loss and gradients of the first step, summed over the ranks."""
     with joined_world() as world:
-        run, stage = stage_run(config, world)
+        run, stage = stage_run(config, world, machine)
         loss, _ = run.accumulate(stage.steps[0], run.loader.stream(run.own_packs(stage.steps[0])))
         by_parameter = {id(parameter): grad for parameter, grad in run.engine.summed_gradients()}
         stored = run.model.stored.items()

@@ -6,7 +6,10 @@ import pytest
 import torch
 
 import cpsft
+from cpsft import offload
 from cpsft.families import TEXT_MODELS
+from cpsft.machine import ALLOCATOR_SHARE, Machine
+from cpsft.memory import Memory
 from runkit import UserError
 from tiny_models import FAMILIES, tiny_model
 from training_checks import (
@@ -17,10 +20,12 @@ from training_checks import (
     relative_error,
     stock_gradients,
     with_flash_attn_stand_in,
+    with_inputs_on_host,
     with_onednn,
 )
 
 WHOLE = {"examples_per_step": 6, "train_tower": True, "activation_checkpointing": False}
+RECOMPUTED = WHOLE | {"activation_checkpointing": True}
 VARIANTS = {
     "shared": WHOLE,
     "unshared, recomputed": WHOLE | {"share_prefixes": False, "activation_checkpointing": True},
@@ -51,6 +56,8 @@ def ring_results(request, configure, tmp_path_factory):
         "ring in bf16": (packed_gradients, configure(**bf16)),
         "all-gather in bf16": (packed_gradients, configure(**bf16, attention="all-gather")),
         "ring-flash-attn in bf16": (with_flash_attn_stand_in, packed_gradients, library),
+        "default ring": (packed_gradients, configure(**WHOLE), Machine(request.param)),
+        "on the host": (with_inputs_on_host, packed_gradients, configure(**RECOMPUTED)),
         "oneDNN": (with_onednn, packed_gradients, configure(**WHOLE)),
         "images": (images_encoded, configure(**WHOLE, share_prefixes=False)),
         "activations": (activation_bytes, configure(examples_per_step=6)),
@@ -62,6 +69,24 @@ def ring_results(request, configure, tmp_path_factory):
 @pytest.mark.parametrize("family", FAMILIES)
 def test_ranks_match_one_unpacked_process(ring_results, reference, family, variant):
     assert_same(ring_results[family, variant][-1], reference(family))
+
+
+@pytest.mark.parametrize("case", ["default ring", "on the host"])
+def test_where_the_work_is_put_changes_no_gradient(ring_results, reference, case):
+    assert_same(ring_results[case][-1], reference("qwen3_vl"))
+
+
+@pytest.mark.parametrize("layers", [0, 1, 2])
+def test_only_as_many_layers_inputs_go_to_the_host_as_must(configure, reference, monkeypatch, layers):
+    plan = cpsft.plan(configure(**RECOMPUTED))
+    config = configure(**RECOMPUTED, pack_tokens=(tokens := plan.stages[0].longest_pack))
+    needed = sum(Memory(plan.costs, config.train, Machine()).parts(tokens, 1, layers).values())
+    machine = Machine(gpu=80e9, free=needed + 1 + ALLOCATOR_SHARE * 80e9)
+    monkeypatch.setattr(offload, "BLOCK_BYTES", 1000)
+    parked, park = [], offload._park
+    monkeypatch.setattr(offload, "_park", lambda tensor: parked.append(tensor.numel()) or park(tensor))
+    assert_same(packed_gradients(config, machine), reference("qwen3_vl"))
+    assert sum(parked) == pytest.approx(layers * tokens * 64, rel=0.05)
 
 
 @pytest.mark.parametrize("kernel", ["ring", "all-gather", "ring-flash-attn"])

@@ -1,25 +1,18 @@
 import json
-import math
 import subprocess
 import sys
 from collections import Counter
-from pathlib import Path
-from random import Random
 from unittest import mock
 
 import pytest
 import torch
 import transformers
-from hypothesis import given
-from hypothesis import strategies as st
 from PIL import Image, ImageFile, ImageOps, PngImagePlugin
 
 import cpsft
 import tracefmt
-from cpsft.corpus import Line
 from cpsft.images import load_image, read_size
-from cpsft.measure import Item
-from cpsft.packing import epoch_steps, items_of, pack_length, spread
+from cpsft.packing import items_of
 from cpsft.schedule import learning_rates
 from runkit import UserError
 from tiny_models import tiny_model
@@ -68,12 +61,43 @@ def test_a_group_has_one_system_prompt_and_a_capped_size(configure, tmp_path):
 
 def test_long_examples_wait_for_the_second_stage_and_short_ones_fill_its_gaps(configure, tmp_path):
     stages = [cpsft.Stage(max_pages=2, pack_tokens=300), cpsft.Stage(max_pages=6, pack_tokens=750)]
-    plan = cpsft.plan(configure(file=write(tmp_path, [1, 1, 1, 5, 7]), stages=stages))
+    plan = cpsft.plan(configure(file=write(tmp_path, [1, 1, 1, 5, 7]), stages=stages, max_group=1))
     assert [sorted(item.tokens for item in all_items(stage)) for stage in plan.stages] == [
         [139, 139],
         [139, 547],
     ]
     assert plan.dropped == {"too many pages": ["4"]}
+
+
+def test_no_gap_is_filled_at_the_cost_of_a_group(configure, tmp_path):
+    stages = [cpsft.Stage(max_pages=2, pack_tokens=300), cpsft.Stage(max_pages=6, pack_tokens=750)]
+    plan = cpsft.plan(configure(file=write(tmp_path, [1, 1, 1, 5]), stages=stages))
+    assert [len(all_items(stage)) for stage in plan.stages] == [3, 1]
+
+
+def test_a_groups_side_is_the_largest_at_which_all_its_questions_fit(configure, tmp_path):
+    def groups(pack_tokens):
+        config = configure(file=write(tmp_path, [2] * 6), pack_tokens=pack_tokens, max_side=320, min_side=264)
+        steps = cpsft.plan(config).stages[0].steps
+        return [(len(group), group[0].side) for step in steps for pack in step for group in pack]
+
+    # The prefix has 223 tokens at 320 px, 185 at 292 px and 151 at 264 px, and each question adds 18.
+    assert groups(331) == [(6, 320)]
+    assert groups(330) == [(6, 292)]
+    assert groups(259) == [(6, 264)]
+    assert groups(258) == [(3, 292), (3, 292)]
+    assert groups(169) == [(1, 264)] * 6
+
+
+def test_idefics3_has_one_canvas_for_the_run_unless_a_group_is_lowered(configure):
+    def canvases(**settings):
+        plan = cpsft.plan(configure("idefics3", max_side=200, min_side=64, max_drop_share=1, **settings))
+        assert plan.image_sizes == {(90, 130), (128, 64), (60, 60)}
+        return {item.line.number: item.canvas for item in all_items(plan.stages[0]) if item.prefix}
+
+    # Tiles have 64 px. By itself, the fourth example would get 128.
+    assert canvases() == {1: 192, 2: 192, 3: 192, 4: 192}
+    assert canvases(pack_tokens=330) == {1: 128, 2: 128, 3: 128, 4: 192}
 
 
 def test_a_mix_is_drawn_by_weight(configure, tmp_path):
@@ -170,38 +194,6 @@ def test_photos_are_upright_and_clear_backgrounds_white(tmp_path):
     assert load_image(path, (20, 40)).getpixel((18, 2))[0] > 200
     Image.new("RGBA", (4, 4)).save(path := str(tmp_path / "diagram.png"))
     assert load_image(path, (4, 4)).getpixel((0, 0)) == (255, 255, 255)
-
-
-@given(
-    documents=st.lists(st.tuples(st.integers(1, 80), st.lists(st.integers(1, 20), min_size=1)), min_size=1),
-    examples_per_step=st.none() | st.integers(1, 9),
-    packs_per_step=st.integers(1, 3),
-    replicas=st.integers(1, 4),
-)
-def test_sharing_keeps_every_example_and_the_number_of_steps(
-    documents, examples_per_step, packs_per_step, replicas
-):
-    items = [
-        Item(Line(Path(), document, at), 0, 1400, False, prefix + own, own, str(document), prefix)
-        for document, (prefix, questions) in enumerate(documents)
-        for at, own in enumerate(questions)
-    ]
-    sizes = {"examples_per_step": examples_per_step, "packs_per_step": packs_per_step}
-    shared, unshared = (
-        epoch_steps(items, 100, cpsft.Training(**sizes, share_prefixes=share), Random(0))
-        for share in (True, False)
-    )
-    assert len(shared) == len(unshared)
-    for steps in (shared, unshared):
-        packs = [pack for step in steps for pack in spread(step, replicas, 100)]
-        assert all(steps)
-        assert sorted(items_of(packs)) == items
-        assert max(map(pack_length, packs)) <= 100
-        assert len(packs) % replicas == 0
-        assert all(len({item.prefix for item in group}) == 1 for pack in packs for group in pack)
-        if examples_per_step:
-            assert len(steps) == math.ceil(len(items) / examples_per_step)
-            assert sum(len(items_of(step)) != examples_per_step for step in steps) <= 1
 
 
 def test_wsd_goes_by_examples_not_steps():

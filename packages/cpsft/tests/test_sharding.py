@@ -17,6 +17,7 @@ from training_checks import (
     stock_training,
     train_with_late_kill,
     train_with_sigterm,
+    with_inputs_on_host,
     with_onednn,
     with_partitioning,
 )
@@ -62,6 +63,7 @@ def runs(configure, data, tmp_path_factory):
     }
     for family in OTHER_FAMILIES:
         cases[family] = cpsft.train, configure(family, **THREE_STEPS | {"zero": 3, "epochs": 2})
+    cases["on the host"] = with_inputs_on_host, cpsft.train, config(RESUMED["ZeRO-3 with LoRA"])
     cases["stages"] = cpsft.train, config({"zero": 3, "stages": STAGES, "epochs": 1})
     cases["small step", 2] = cpsft.train, configure(**THREE_STEPS | SMALL_STEP, zero=2)
     cases["late kill"] = train_with_late_kill, config(SMALL_STEP | {"zero": 3}), data("text")
@@ -116,6 +118,10 @@ def test_sharded_adapters_match_one_process(runs, configure):
         configure(**THREE_STEPS | RESUMED["ZeRO-3 with LoRA"] | {"zero": 0, "context_parallel": 1})
     )
     assert relative_error(update(weights(summary.model), config), update(weights(alone.model), config)) < 1e-3
+
+
+def test_sharded_training_is_the_same_with_activations_on_the_host(runs):
+    assert runs["on the host"][1].gradient_norms == runs["ZeRO-3 with LoRA"][1].gradient_norms
 
 
 def test_two_sharded_stages_match_one_process(runs, configure):

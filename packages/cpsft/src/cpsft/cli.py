@@ -24,13 +24,19 @@ def main() -> None:
 
 @main.command()
 @_config
-@click.option("--ranks", type=click.IntRange(1), help="Estimate memory for this many ranks.")
+@click.option(
+    "--gpu-memory",
+    type=click.FloatRange(0, 1e6, min_open=True),
+    metavar="GB",
+    help="Plan as for such a GPU, on any machine.",
+)
+@click.option("--ranks", type=click.IntRange(1), help="Plan for this many ranks.")
 @runkit.json_option
-def plan(config: Path, ranks: int | None, as_json: bool) -> None:
+def plan(config: Path, gpu_memory: float | None, ranks: int | None, as_json: bool) -> None:
     """Show the packs, sharing, lowered resolutions, drops and memory of CONFIG.toml. Loads no weights."""
     settings = cpsft.load_config(config)
-    planned = cpsft.plan(settings)
-    (runkit.print_json if as_json else _print_plan)(planned.report(ranks))
+    planned = cpsft.plan(settings, gpu_memory=gpu_memory, ranks=ranks)
+    (runkit.print_json if as_json else _print_plan)(planned.report())
     planned.check_drops(settings.train.max_drop_share)
 
 
@@ -38,7 +44,11 @@ def _print_plan(report: Any) -> None:
     stages = [_describe(stage) for stage in report["stages"]]
     if stages:
         rows = [[name, *(stage[name] for stage in stages)] for name in stages[0]]
-        runkit.print_table("Plan", ["", *(f"Stage {stage['stage']}" for stage in report["stages"])], rows)
+        runkit.print_table(
+            f"Plan for {report['machine']}",
+            ["", *(f"Stage {stage['stage']}" for stage in report["stages"])],
+            rows,
+        )
     if drops := report["dropped"]:
         title = f"Dropped: {len(drops)}" + (" (--json lists all)" if len(drops) > _DROPS_SHOWN else "")
         runkit.print_table(
@@ -52,12 +62,15 @@ def _describe(stage: dict[str, Any]) -> dict[str, str]:
         "Examples": f"{stage['examples']:,}",
         "Steps": f"{stage['steps']:,}",
         "Packs": f"{stage['packs']:,} of up to {stage['pack_tokens']:,} tokens",
+        "  the longest": f"{stage['longest_pack']:,} tokens",
         "Fill": f"{stage['fill']:.1%}",
         "Tokens": f"{stage['tokens']:,}",
         "  after sharing prefixes": f"{stage['tokens_after_sharing']:,}",
         "  in the loss": f"{stage['assistant_tokens']:,}",
         "Lowered resolution": f"{sum(lowered.values()):,} examples"
         + (f", down to {min(map(int, lowered))} px" if lowered else ""),
+        "Ranks": f"{stage['ranks']}, in rings of {stage['context_parallel']}",
+        "Activations on the host, per rank": f"{stage['offloaded_gb']:.1f} GB",
         "Estimated memory per rank": f"{memory['total']:.1f} GB",
     } | {f"  {part}": f"{size:.1f} GB" for part, size in memory.items() if part != "total"}
 

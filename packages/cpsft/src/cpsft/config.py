@@ -3,9 +3,18 @@
 from pathlib import Path
 from typing import Annotated, Literal, Self
 
-from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt, model_validator
+from pydantic import (
+    Field,
+    NonNegativeFloat,
+    PositiveFloat,
+    PositiveInt,
+    SerializationInfo,
+    field_serializer,
+    model_validator,
+)
 
 from runkit import Settings, load_recipe
+from runkit.fingerprints import FOR_FINGERPRINT
 
 Share = Annotated[float, Field(ge=0, le=1)]
 Beta = Annotated[float, Field(ge=0, lt=1)]
@@ -62,11 +71,15 @@ class Training(Settings):
     )
 
     pack_tokens: PositiveInt | None = None
-    """The most tokens in a pack, and so in an example. Default: the model's context, up to 32,768."""
+    """The most tokens in a pack, and so in an example. Default: what the GPUs hold, up to the
+    model's context; on a CPU, at most 32,768."""
     packs_per_step: PositiveInt = 2
-    """A step holds this many packs' worth of tokens, with a shared prefix counted for every example."""
+    """A step holds this many packs' worth of tokens, with a shared prefix counted for every example.
+
+    Without `pack_tokens`, a pack counts as 32,768 tokens at most. A step grows to hold a whole group.
+    """
     examples_per_step: PositiveInt | None = None
-    """Size steps in examples instead."""
+    """Size steps in examples instead. A step has fewer where no whole group would fill it."""
     epochs: PositiveInt = 1
     max_steps: PositiveInt | None = None
     """End each stage after this many steps; the schedule covers only those."""
@@ -82,7 +95,7 @@ class Training(Settings):
 
     max_side: PositiveInt = 1400
     min_side: PositiveInt = 728
-    """An example that does not fit has its images' longest side lowered towards this, then is dropped."""
+    """A group that does not fit has its images' longest side lowered towards this, and is then split."""
     image_size: tuple[PositiveInt, PositiveInt] | None = None
     """Resize every image to exactly this width and height instead."""
 
@@ -108,10 +121,10 @@ class Training(Settings):
     activation_checkpointing: bool | None = None
     """Default: on with a GPU."""
 
-    ranks: PositiveInt = 1
-    """Processes to start on this machine. Under torchrun, its count is used instead."""
+    ranks: PositiveInt | None = None
+    """Processes to start on this machine. Default: one for each GPU. Under torchrun, its count is used."""
     context_parallel: PositiveInt | None = None
-    """Ranks that split each pack. Default: all of them. The rest is data parallelism."""
+    """Ranks that split each pack. Default: the fewest that fit. The rest is data parallelism."""
     attention: Literal["ring", "all-gather", "ring-flash-attn"] = "ring"
     zero: Literal[0, 2, 3] = 0
     """The DeepSpeed ZeRO stage. With 0, every rank holds the whole model and optimizer."""
@@ -139,6 +152,11 @@ class Training(Settings):
         if limits != sorted(limits):
             raise ValueError("stages go from short to long; order them by max_pages")
         return self
+
+    @field_serializer("ranks")
+    def _ranks_as_first_hashed(self, ranks: int | None, info: SerializationInfo) -> int | None:
+        # The default was 1 in release 0.1.0, and the fingerprints of finished runs hold it.
+        return (ranks or 1) if info.context == FOR_FINGERPRINT else ranks
 
     @property
     def mix_files(self) -> list[Path]:

@@ -1,15 +1,12 @@
-"""A model's memory and arithmetic, estimated from its config."""
+"""A model's sizes and arithmetic, from its config."""
 
 from dataclasses import dataclass
-from typing import Self
+from typing import Any, Self
 
 import torch
 
-from cpsft.config import Training
 from cpsft.families.base import Family
-from cpsft.loss import LOGITS_AT_ONCE
 
-_CPU_ACTIVATION_BUDGET = 4e9
 # Dense bf16, from NVIDIA's data sheets for the SXM boards.
 _PEAK_TFLOPS = {"A100": 312, "H100": 989, "H200": 989, "B200": 2250}
 
@@ -25,8 +22,18 @@ class Costs:
     hidden: int
     intermediate: int
     attention_width: int
+    key_width: int
+    normed_width: int
+    """Of the queries and keys, if they pass through a norm."""
     vocabulary: int
-    pixel_bytes: int = 25_000
+    tied: bool
+    """Whether the output layer is the embedding."""
+    feature_width: int
+    tower_layers: int
+    tower_width: int
+    """The tower's hidden values for one of the language model's tokens, which merges several patches."""
+    pixel_bytes: int
+    """For one image token, as the processor gives them."""
 
     @classmethod
     def of(cls, family: Family) -> Self:
@@ -34,6 +41,10 @@ class Costs:
             model = family.auto_class.from_config(family.config)
         layers, text = family.decoder_of(model).layers, family.text_config
         linears = [module for module in layers.modules() if isinstance(module, torch.nn.Linear)]
+        attention, vision = layers[0].self_attn, getattr(family.config, "vision_config", None)
+        queries = attention.o_proj.in_features
+        keys = queries * text.num_key_value_heads // text.num_attention_heads
+        patches, patch_pixels = _patches_per_token(family.config), _patch_pixels(vision)
         return cls(
             parameters=_count(model),
             tower_parameters=sum(map(_count, family.tower_of(model))),
@@ -42,45 +53,38 @@ class Costs:
             layers=len(layers),
             hidden=text.hidden_size,
             intermediate=text.intermediate_size,
-            attention_width=layers[0].self_attn.o_proj.in_features,
+            attention_width=queries,
+            key_width=keys,
+            normed_width=(queries + keys) * hasattr(attention, "q_norm"),
             vocabulary=text.vocab_size,
+            tied=model.lm_head.weight is model.get_input_embeddings().weight,
+            feature_width=family.feature_width if family.tower else 0,
+            tower_layers=getattr(vision, "depth", 0) or getattr(vision, "num_hidden_layers", 0),
+            tower_width=patches * getattr(vision, "hidden_size", 0),
+            pixel_bytes=4 * patches * patch_pixels,
         )
-
-    def _layer_values(self) -> int:
-        """What one layer keeps of one token for the backward pass."""
-        return 8 * self.hidden + 6 * self.attention_width + 4 * self.intermediate
-
-    def needs_checkpointing(self, training: Training, tokens_per_rank: float, *, gpu: bool) -> bool:
-        if training.activation_checkpointing is not None:
-            return training.activation_checkpointing
-        kept = 4 * tokens_per_rank * self.layers * self._layer_values()
-        return gpu or training.train_tower or kept > _CPU_ACTIVATION_BUDGET
-
-    def memory_gb(self, training: Training, pack_tokens: int, ranks: int) -> dict[str, float]:
-        """One rank's memory, in bf16 unless told fp32. A trained tower's activations come on top."""
-        gpu = training.precision != "fp32"
-        width, shards = 2 if gpu else 4, training.shard_ranks or ranks
-        trained = self.parameters - self.tower_parameters
-        if training.lora:
-            trained = self.lora_parameters_per_rank * training.lora.rank
-        trained += self.tower_parameters * training.train_tower
-        tokens = pack_tokens / (training.context_parallel or ranks)
-        per_token = self.layers * self._layer_values()
-        if self.needs_checkpointing(training, tokens, gpu=gpu):
-            per_token = self.layers * self.hidden + 2 * self._layer_values()
-        parts = {
-            "weights": self.parameters * width / (shards if training.zero == 3 else 1),
-            # Gradients and Adam's two moments in fp32, and for bf16 the master weights.
-            "optimizer": trained * (16 if gpu else 12) / (shards if training.zero else 1),
-            "activations": tokens * per_token * width,
-            "loss": 6 * LOGITS_AT_ONCE + (4 + width) * self.vocabulary * self.hidden,
-        }
-        return {name: round(size / 1e9, 2) for name, size in (parts | {"total": sum(parts.values())}).items()}
 
     def flops(self, tokens: int, pairs: int, labels: int, *, lora: bool) -> float:
         """The language model's forward and backward pass over `pairs` of queries and keys, done once."""
         linear = tokens * self.layer_parameters + labels * self.vocabulary * self.hidden
         return (4.0 if lora else 6.0) * linear + 12.0 * pairs * self.attention_width * self.layers
+
+
+def _patches_per_token(config: Any) -> int:
+    """Each family has its own name for the side of the square of patches that it merges."""
+    side = (
+        getattr(getattr(config, "vision_config", None), "spatial_merge_size", None)
+        or getattr(config, "spatial_merge_size", None)
+        or getattr(config, "scale_factor", None)
+        or 1 / getattr(config, "downsample_ratio", 1)
+    )
+    return round(side**2)
+
+
+def _patch_pixels(vision: Any) -> int:
+    side = getattr(vision, "patch_size", 0)
+    area: int = side**2 if isinstance(side, int) else side[0] * side[1]
+    return 3 * area * int(getattr(vision, "temporal_patch_size", 1))
 
 
 def _count(module: torch.nn.Module) -> int:

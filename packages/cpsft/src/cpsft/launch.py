@@ -16,7 +16,6 @@ from pathlib import Path
 import torch
 from torch.distributed import TCPStore  # type: ignore[attr-defined]
 
-from cpsft.config import TrainConfig
 from cpsft.records import Summary
 from runkit import UserError, atomic_path
 
@@ -74,13 +73,11 @@ def _terminate(ranks: Sequence[subprocess.Popen[bytes]]) -> None:
         rank.terminate()
 
 
-def launch(config: TrainConfig, last_stage: int | None) -> Summary:
-    count, gpus = config.train.ranks, torch.cuda.device_count()
-    if 0 < gpus < count:
-        raise UserError(f"ranks is {count}, but this machine has {gpus} GPUs; lower it, or use torchrun")
+def launch(count: int, job: Callable[[], Summary]) -> Summary:
+    """Call `job` on each of `count` new ranks, and return what the first one returns."""
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
-        (folder / "job").write_bytes(pickle.dumps((config, last_stage)))
+        (folder / "job").write_bytes(pickle.dumps(job))
         command = ["-c", "import cpsft.launch; cpsft.launch.run_rank()", name]
         with local_ranks(count, command) as ranks, on_sigterm(lambda: _terminate(ranks)):
             code = wait_for(ranks)
@@ -95,18 +92,16 @@ def launch(config: TrainConfig, last_stage: int | None) -> Summary:
 
 
 def run_rank() -> None:
-    from cpsft.training import train
-
     def end_with_parent() -> None:
         os.read(0, 1)  # returns when the parent's end of the pipe closes, however it died
         os._exit(1)
 
     threading.Thread(target=end_with_parent, daemon=True).start()
     folder = Path(sys.argv[1])
-    config, last_stage = pickle.loads((folder / "job").read_bytes())
+    job = pickle.loads((folder / "job").read_bytes())
     outcome: Summary | Exception
     try:
-        outcome = train(config, last_stage=last_stage)
+        outcome = job()
     except (UserError, OSError) as error:
         outcome = error
     with atomic_path(folder / f"outcome-{os.environ['RANK']}") as path:

@@ -11,14 +11,14 @@ import torch
 
 from cpsft.attention.ring_flash import load_kernel
 from cpsft.config import Training
-from cpsft.costs import Costs, peak_tflops
+from cpsft.costs import peak_tflops
 from cpsft.engine import Engine, Replicated
 from cpsft.export import check_names, export, weight_files
 from cpsft.measure import Ruler
 from cpsft.model import PackedModel, load_weights
 from cpsft.monitor import Monitor
-from cpsft.packing import Pack, Step, items_of, pack_length, spread
-from cpsft.planning import StagePlan
+from cpsft.packing import Pack, Step, items_of, pack_length
+from cpsft.planning import Plan, StagePlan
 from cpsft.records import Checkpoints, Record
 from cpsft.schedule import learning_rates
 from cpsft.shards import Loader, Shard
@@ -30,13 +30,14 @@ _CHECKPOINT_BYTES = 16
 
 
 class StageRun:
-    def __init__(self, stage: StagePlan, ruler: Ruler, costs: Costs, base: Path, world: World) -> None:
-        self._stage, self._costs, self._base, self._world = stage, costs, base, world
+    def __init__(self, stage: StagePlan, ruler: Ruler, plan: Plan, base: Path, world: World) -> None:
+        self._stage, self._plan, self._base, self._world = stage, plan, base, world
         self._training = training = stage.training
-        self._ring = ring = world.ring(training.context_parallel)
+        self.placement = placement = stage.place(plan.costs, plan.machine)
+        self._ring = ring = world.ring(placement.ring)
         family, dtype = ruler.family, _dtype(training, world.device)
         gpu = world.device.type == "cuda"
-        recompute = costs.needs_checkpointing(training, stage.longest_pack / ring.size, gpu=gpu)
+        recompute = placement.memory.recomputes(stage.longest_pack, ring.size, gpu=gpu)
         if training.attention == "ring-flash-attn":
             load_kernel()
 
@@ -58,9 +59,7 @@ class StageRun:
     def own_packs(self, step: Step) -> list[Pack]:
         """This rank's ring's part of a step. Every ring gets equally many packs, some perhaps empty."""
         replicas = self._world.size // self._ring.size
-        return spread(step, replicas, self._stage.pack_tokens)[
-            self._world.rank // self._ring.size :: replicas
-        ]
+        return self.placement.packs(step)[self._world.rank // self._ring.size :: replicas]
 
     def accumulate(self, step: Step, shards: Iterator[Shard]) -> tuple[float, float]:
         """Run a step's packs forward and backward. Returns this rank's part of its loss and of its FLOPs."""
@@ -69,12 +68,17 @@ class StageRun:
         total, flops = torch.zeros((), device=self._world.device), -self.model.tower.flops
         for pack in self.own_packs(step):
             shard = next(shards)
-            loss = self.engine.loss(shard) / labels
-            self.engine.backward(loss)
-            total += loss.detach()
+            total += self.backward(pack, shard, labels)
             sizes = pack_length(pack), shard.pairs, sum(item.labels for item in items_of([pack]))
-            flops += self._costs.flops(*sizes, lora=bool(self._training.lora)) / self._ring.size
+            flops += self._plan.costs.flops(*sizes, lora=bool(self._training.lora)) / self._ring.size
         return float(total), flops + self.model.tower.flops
+
+    def backward(self, pack: Pack, shard: Shard, labels: int) -> torch.Tensor:
+        """Add one pack's gradient to a step of so many `labels`. Returns this rank's part of the loss."""
+        self.model.offloaded_layers = self.placement.offloaded_layers(pack_length(pack))
+        loss = self.engine.loss(shard) / labels
+        self.engine.backward(loss)
+        return loss.detach()
 
     @torch.no_grad()
     def held_out_loss(self) -> float:
@@ -170,10 +174,6 @@ def _every(interval: int | None, number: int) -> bool:
 
 
 def _dtype(training: Training, device: torch.device) -> torch.dtype:
-    if device.type == "cuda" and training.precision == "fp32":
-        raise UserError('the GPU attention kernel has no fp32; set precision = "bf16", or hide the GPU')
-    if device.type == "cuda" and torch.cuda.get_device_capability(device) < (8, 0):
-        raise UserError("the GPU attention kernel needs Ampere or later; hide this GPU to train on the CPU")
     if device.type == "cuda" or training.precision == "bf16":
         return torch.bfloat16
     if training.attention == "ring-flash-attn":

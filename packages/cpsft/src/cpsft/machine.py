@@ -80,7 +80,7 @@ def find_machine(training: Training, *, gpu_memory: float | None = None, ranks: 
         local = int(os.environ.get("LOCAL_WORLD_SIZE", min(count, len(gpus) or 1)))
     else:
         count = ranks or training.ranks or len(gpus) or 1
-        local = min(count, len(gpus)) if ranks else count
+        local = min(count, len(gpus)) or 1 if ranks else count
     if not gpus:
         return Machine(count)
     used = gpus[:local]

@@ -1,5 +1,6 @@
 """A transformers model, rearranged to take one rank's share of a pack and return its summed loss."""
 
+from contextlib import nullcontext
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -15,6 +16,7 @@ from cpsft.export import stored_parameters
 from cpsft.families.base import Family
 from cpsft.linear import replace_linears
 from cpsft.loss import LossHead
+from cpsft.offload import saving_on_host
 from cpsft.shards import Shard
 from cpsft.tower import Tower
 from cpsft.world import Ring, exchange
@@ -57,10 +59,16 @@ class PackedModel(torch.nn.Module):
             inject_adapter_in_model(adapter_config(self.decoder, self.decoder, training.lora), self.decoder)
             self.head.requires_grad_(False)
         replace_linears(self)
-        if recompute:
-            for layer in self.modules():
-                if isinstance(layer, GradientCheckpointingLayer):
-                    layer.forward = partial(checkpoint, layer.forward, use_reentrant=False)
+        self.offloaded_layers = 0
+        """With `recompute`, the inputs of this many of the first layers wait on the host."""
+        places = {layer: index for index, layer in enumerate(self.decoder.layers)}
+        for layer in self.modules() if recompute else ():
+            if isinstance(layer, GradientCheckpointingLayer):
+                layer.forward = partial(self._recomputed, layer.forward, places.get(layer, len(places)))
+
+    def _recomputed(self, forward: Any, place: int, *inputs: Any, **options: Any) -> Any:
+        with saving_on_host() if place < self.offloaded_layers else nullcontext():
+            return checkpoint(forward, *inputs, use_reentrant=False, **options)
 
     def forward(self, shard: Shard) -> Tensor:
         embeddings = self.decoder.get_input_embeddings()(shard.tokens)

@@ -3,13 +3,32 @@
 import heapq
 import itertools
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from random import Random
+from typing import NamedTuple
 
 from sortedcontainers import SortedList
 
 from cpsft.config import Training
-from cpsft.measure import Item
+from cpsft.corpus import Line
+
+
+class Item(NamedTuple):
+    """An example at the side that it is trained at."""
+
+    line: Line
+    stage: int
+    side: int
+    """The limit on its images' longest side."""
+    lowered: bool
+    tokens: int
+    labels: int
+    prefix: str
+    """Equal for examples that may share their prefix; empty without images."""
+    prefix_tokens: int
+    image_bytes: int = 0
+    canvas: int = 0
+
 
 Group = list[Item]
 Pack = list[Group]
@@ -30,7 +49,7 @@ def items_of(packs: Iterable[Pack]) -> list[Item]:
 
 
 def best_fit(groups: Iterable[Group], limit: int) -> list[Pack]:
-    """Longest first, each into the fullest pack that has room."""
+    """Longest first, each into the fullest pack that has room. One above `limit` is a pack by itself."""
     packs: list[Pack] = []
     rooms = SortedList()
     for group in sorted(groups, key=group_tokens, reverse=True):
@@ -57,24 +76,48 @@ def top_up(items: Sequence[Item], spare: Sequence[Item], limit: int, random: Ran
     return [item for item in random.sample(spare, len(spare)) if _place([item], packs, rooms)]
 
 
-def epoch_steps(items: Sequence[Item], limit: int, training: Training, random: Random) -> list[Step]:
-    """One pass over `items`. Sharing prefixes never changes the number of steps."""
-    items = random.sample(items, len(items))
-    groups = _groups(items, limit, training.max_group if training.share_prefixes else 1)
+def largest_group(training: Training) -> int:
+    """The most examples that share a prefix. A group lies within one step."""
+    most = min(training.max_group, training.examples_per_step or training.max_group)
+    return most if training.share_prefixes else 1
+
+
+def epoch_steps(
+    items: Sequence[Item], limit: int, usual: int, training: Training, random: Random
+) -> list[Step]:
+    """One pass over `items`, in steps of whole groups.
+
+    No pack is longer than `limit`. Steps are measured in packs of `usual` tokens, whatever the limit.
+    """
+    items, fill = random.sample(items, len(items)), min(limit, usual)
+    groups = form_groups(items, limit, largest_group(training))
     if size := training.examples_per_step:
-        rooms = [min(size, len(items) - start) for start in range(0, len(items), size)]
-        dealt = _deal(groups, rooms, by_tokens=False)
+        dealt = _deal(groups, step_sizes(len(items), size), size, len)
+    elif len(groups) == len(items) and all(item.tokens <= usual for item in items):
+        steps = shuffled_steps(best_fit(groups, usual), training.packs_per_step, random)
+        return steps if fill == usual else [best_fit(itertools.chain(*step), fill) for step in steps]
     else:
-        packs, size = best_fit(([item] for item in items), limit), training.packs_per_step
-        if len(groups) == len(items):
-            random.shuffle(packs)
-            return [packs[start : start + size] for start in range(0, len(packs), size)]
-        dealt = _deal(groups, [size * limit] * math.ceil(len(packs) / size), by_tokens=True)
+        size = training.packs_per_step * usual
+        total = sum(tokens for tokens in map(_unshared_tokens, groups) if tokens <= size)
+        dealt = _deal(groups, [size] * math.ceil(total / size), size, _unshared_tokens)
     random.shuffle(dealt)
-    return [best_fit(step, limit) for step in dealt]
+    return [best_fit(step, fill) for step in dealt]
 
 
-def _groups(items: Iterable[Item], limit: int, most: int) -> list[Group]:
+def _unshared_tokens(group: Group) -> int:
+    return sum(item.tokens for item in group)
+
+
+def step_sizes(examples: int, size: int) -> list[int]:
+    return [min(size, examples - start) for start in range(0, examples, size)]
+
+
+def shuffled_steps(packs: list[Pack], size: int, random: Random) -> list[Step]:
+    random.shuffle(packs)
+    return [packs[start : start + size] for start in range(0, len(packs), size)]
+
+
+def form_groups(items: Iterable[Item], limit: int, most: int) -> list[Group]:
     groups: list[Group] = []
     growing: dict[str, Group] = {}
     for item in items:
@@ -87,29 +130,21 @@ def _groups(items: Iterable[Item], limit: int, most: int) -> list[Group]:
     return groups
 
 
-def _deal(groups: Iterable[Group], rooms: Sequence[int], *, by_tokens: bool) -> list[Pack]:
-    """Largest first, each into the step with the most room. A group that overflows a step is split."""
-
-    def sizes(group: Group) -> list[int]:
-        return list(itertools.accumulate(item.tokens if by_tokens else 1 for item in group))
-
-    order = itertools.count()
-    waiting = sorted((-sizes(group)[-1], next(order), group) for group in groups)
-    steps: list[Pack] = [[] for _ in rooms]
+def _deal(
+    groups: Iterable[Group], rooms: Sequence[int], size: int, size_of: Callable[[Group], int]
+) -> list[list[Group]]:
+    """Largest first, each into the step with the most room, or else into one more step of `size`."""
+    steps: list[list[Group]] = [[] for _ in rooms]
     free = sorted((-room, index) for index, room in enumerate(rooms))
-    left, empty = sum(len(group) for _, _, group in waiting), len(steps)
-    while waiting:
-        _, _, group = heapq.heappop(waiting)
-        minus_room, index = heapq.heappop(free)
-        empty -= not steps[index]
-        fitting = sum(size <= -minus_room for size in sizes(group))
-        taken = max(1, min(fitting, left - empty))  # every step gets at least one example
-        steps[index].append(group[:taken])
-        left -= taken
-        heapq.heappush(free, (minus_room + sizes(group)[taken - 1], index))
-        if rest := group[taken:]:
-            heapq.heappush(waiting, (-sizes(rest)[-1], next(order), rest))
-    return steps
+    for group in sorted(groups, key=size_of, reverse=True):
+        if free and size_of(group) <= -free[0][0]:
+            minus_room, index = heapq.heappop(free)
+        else:
+            minus_room, index = -size, len(steps)
+            steps.append([])
+        steps[index].append(group)
+        heapq.heappush(free, (minus_room + size_of(group), index))
+    return [step for step in steps if step]
 
 
 def spread(step: Step, replicas: int, limit: int) -> Step:

@@ -17,8 +17,8 @@ from cpsft.attention.ring_flash import RingFlashAttention
 from cpsft.config import Training
 from cpsft.families.base import Ints
 from cpsft.images import View, load_image, read_size
-from cpsft.measure import Item, Ruler
-from cpsft.packing import Pack
+from cpsft.measure import Ruler
+from cpsft.packing import Item, Pack
 from cpsft.tower import FeatureCache, ImageInput
 from cpsft.world import Ring
 from runkit import UserError
@@ -129,8 +129,9 @@ class Loader:
         if sum(end - start for start, end in spans) != item.labels:
             raise UserError(f"{item.line} changed during the run; put the file back as it was")
         paths = self._ruler.image_paths(item.line, example)
-        sizes, canvas = self._ruler.resized(list(map(read_size, paths)), item.side)
-        grids = [self._ruler.grid(size, canvas) for size in sizes]
+        resolution, canvas = self._ruler.resolution, item.canvas
+        sizes = [resolution.resized(read_size(path), item.side) for path in paths]
+        grids = [resolution.grid(size, canvas) for size in sizes]
 
         learned, widths = np.full(len(short), _NONE), np.ones(len(short), int)
         for start, end in spans:

@@ -46,8 +46,7 @@ class World:
         table = torch.arange(self.size).view(-1, size)
         return dist.new_subgroups_by_enumeration((table.T if across else table).tolist(), _TIMEOUT)[0]
 
-    def ring(self, size: int | None) -> Ring:
-        size = size or self.size
+    def ring(self, size: int) -> Ring:
         return Ring(self.rank % size, size, self.split(size, "context_parallel"))
 
     def sum(self, values: Sequence[float]) -> list[float]:
@@ -84,6 +83,9 @@ def joined_world() -> Iterator[World]:
     if torch.cuda.is_available():
         device = torch.device("cuda", int(os.environ.get("LOCAL_RANK", 0)))
         torch.cuda.set_device(device)
+        if not {"PYTORCH_ALLOC_CONF", "PYTORCH_CUDA_ALLOC_CONF"} & os.environ.keys():
+            # Packs differ in length, so fixed segments would leave gaps of gigabytes between tensors.
+            torch._C._accelerator_setAllocatorSettings("expandable_segments:True")
     joins = is_launched() and not dist.is_initialized()
     if joins:
         dist.init_process_group("nccl" if device.type == "cuda" else "gloo", timeout=_TIMEOUT)
