@@ -9,7 +9,7 @@ import tenacity
 from aiolimiter import AsyncLimiter
 
 from runkit import fingerprint, one_line
-from vlmcall.errors import CallFailed, ModelError, RequestRefused
+from vlmcall.errors import CallFailed, ModelError, RequestRefused, TooLong
 from vlmcall.messages import Image, Reply, Request, Sampling, user
 from vlmcall.server.failures import Transient, Unreachable
 from vlmcall.server.replica import Replica
@@ -114,7 +114,9 @@ class ServerEngine:
         retrying = self._retrying(self._spec.tries)
         for replica in self._replicas:
             try:
-                await retrying(replica.send, probe)
+                # It took the count. Callers fit what they send to the context.
+                with contextlib.suppress(TooLong):
+                    await retrying(replica.send, probe)
                 is_reordered: bool = count > 1 and await retrying(replica.moves_images_first, blank)
             except (RequestRefused, Transient) as error:
                 raise ModelError(f"'{self.name}' must take {count} images at once, but {error}") from error
