@@ -65,7 +65,7 @@ def test_tables_read_the_same_however_they_were_saved(name, text, tmp_path):
         (b'doc_id,question\na.pdf,"Who\nb.pdf,Why\n', "bad quoting"),
         (b"doc_id,question\na.pdf,\n", "line 2 has no 'question'"),
         (b"file,text\n", "no header row"),
-        ("doc_id,question\n".encode("utf-16"), "not UTF-8"),
+        ("doc_id,question\na.pdf,Café?".encode("latin-1"), "not UTF-8.*Caf"),
     ],
 )
 def test_ambiguous_tables_are_refused_with_the_cause(content, words, tmp_path):

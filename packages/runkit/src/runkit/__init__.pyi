@@ -1,9 +1,12 @@
 from .arguments import Arguments as Arguments
 from .arguments import find_recipe as find_recipe
 from .arguments import layered_recipe as layered_recipe
+from .causes import known_cause as known_cause
+from .arguments import with_model_options as with_model_options
 from .checkpoints import locate_model as locate_model
 from .checkpoints import weights_identity as weights_identity
 from .cli import Commands as Commands
+from .cli import api_key_option as api_key_option
 from .cli import json_option as json_option
 from .cli import model_options as model_options
 from .cli import options as options
@@ -17,6 +20,7 @@ from .errors import Dropped as Dropped
 from .errors import Unfinished as Unfinished
 from .errors import UserError as UserError
 from .errors import one_line as one_line
+from .files import BadRow as BadRow
 from .files import Row as Row
 from .files import atomic_path as atomic_path
 from .files import atomic_text as atomic_text
@@ -45,8 +49,11 @@ from .recipe import overlay as overlay
 from .recipe import read_toml as read_toml
 from .recipe import template as template
 from .recipe import validate as validate
+from .rows import TABLE_SUFFIXES as TABLE_SUFFIXES
+from .rows import Table as Table
 from .rows import read_rows as read_rows
 from .run import Run as Run
+from .setbacks import provisional as provisional
 from .stage_commands import run_options as run_options
 from .stage_commands import stage_commands as stage_commands
 from .steps import Failure as Failure

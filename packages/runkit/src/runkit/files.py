@@ -1,17 +1,34 @@
 """Files that appear whole or not at all."""
 
+import io
 import json
 import os
 import shutil
 import uuid
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, TextIO
+from typing import Any, NoReturn, TextIO
 
+from runkit.causes import known_cause
 from runkit.errors import UserError
 
 Row = dict[str, Any]
+
+
+class BadRow(UserError):
+    """One row of a file that cannot be used. `problem` continues the words "line 3"."""
+
+    def __init__(self, path: Path, line: int, problem: str) -> None:
+        super().__init__(path, line, problem)
+        self.path, self.line, self.problem = path, line, problem
+
+    def __str__(self) -> str:
+        return f"{self.path}, line {self.line} {self.problem}"
+
+
+def refuse(bad: BadRow) -> NoReturn:
+    raise bad
 
 
 def _partial(path: Path) -> Path:
@@ -65,15 +82,17 @@ def remove_partials(path: Path) -> None:
 
 @contextmanager
 def open_text(path: Path) -> Iterator[TextIO]:
+    """A file in UTF-8, or in the UTF-16 that Windows programs call Unicode."""
     try:
-        with path.open(encoding="utf-8-sig") as file:
+        with path.open("rb") as raw, io.TextIOWrapper(raw, json.detect_encoding(raw.peek(4))) as file:
             yield file
     except FileNotFoundError as error:
         if error.filename != str(path):
             raise
         raise UserError(f"{path} does not exist") from error
     except UnicodeDecodeError as error:
-        raise UserError(f"{path} is not UTF-8 text; save it as UTF-8") from error
+        near = bytes(error.object[max(0, error.start - 20) : error.end + 10])
+        raise UserError(f"{path} is not UTF-8 text (near {repr(near)[1:]}); save it as UTF-8") from error
 
 
 def json_line(row: Mapping[str, Any]) -> str:
@@ -92,23 +111,27 @@ def write_jsonl(path: Path, rows: Iterable[Mapping[str, Any]]) -> None:
 
 def read_json(path: Path) -> Any:
     with open_text(path) as file:
-        try:
-            return json.load(file)
-        except (json.JSONDecodeError, RecursionError) as error:
-            raise UserError(f"{path} is not valid JSON: {error}") from error
+        text = file.read()
+    try:
+        return json.loads(text)
+    except (ValueError, RecursionError) as error:
+        raise UserError(f"{path} is not valid JSON: {known_cause(error) or error}") from error
 
 
-def read_jsonl(path: Path) -> Iterator[tuple[int, Row]]:
+def read_jsonl(path: Path, on_bad_row: Callable[[BadRow], object] = refuse) -> Iterator[tuple[int, Row]]:
     """Stream each object with its line number, passing over blank lines."""
     with open_text(path) as file:
         for number, line in enumerate(file, 1):
-            if not line.strip():
+            if line.isspace():
                 continue
             try:
-                row = json.loads(line)
-            except (json.JSONDecodeError, RecursionError) as error:
-                cause = getattr(error, "msg", "nested too deeply")
-                raise UserError(f"{path}, line {number} is not valid JSON: {cause}") from error
-            if not isinstance(row, dict):
-                raise UserError(f"{path}, line {number} is not a JSON object")
-            yield number, row
+                # Files joined end to end keep their byte-order marks.
+                row = json.loads(line.removeprefix("\ufeff"))
+            except (ValueError, RecursionError) as error:
+                cause = getattr(error, "msg", None) or known_cause(error)
+                on_bad_row(BadRow(path, number, f"is not valid JSON: {cause}"))
+                continue
+            if isinstance(row, dict):
+                yield number, row
+            else:
+                on_bad_row(BadRow(path, number, "is not a JSON object"))

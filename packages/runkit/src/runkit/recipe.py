@@ -1,6 +1,7 @@
 """Settings: TOML files checked against pydantic models before any work starts."""
 
 import difflib
+import re
 import tomllib
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
@@ -19,6 +20,7 @@ from pydantic import (
 from pydantic.fields import FieldInfo
 from pydantic_core import ErrorDetails
 
+from runkit.causes import known_cause
 from runkit.errors import UserError
 from runkit.files import open_text
 from runkit.fingerprints import FOR_FINGERPRINT
@@ -87,10 +89,20 @@ def template(*fields: str, required: tuple[str, ...] = ()) -> AfterValidator:
 
 def read_toml(path: Path) -> dict[str, Any]:
     with open_text(path) as file:
-        try:
-            return tomllib.loads(file.read())
-        except tomllib.TOMLDecodeError as error:
-            raise UserError(f"{path} is not valid TOML: {error}") from error
+        text = file.read()
+    try:
+        values = tomllib.loads(text)
+        repr(values)  # dotted keys and hexadecimal numbers get past the parser's own limits
+    except tomllib.TOMLDecodeError as error:
+        # The line shows what an editor hides, such as a no-break space or a curly quote.
+        found = re.search(r"at line (\d+)", str(error))
+        line = text.split("\n")[int(found[1]) - 1] if found else ""
+        fix = "; write a path with / or between single quotes" if "\\" in line else ""
+        shown = f": {line!a:.80}{fix}" if line else ""
+        raise UserError(f"{path} is not valid TOML: {error}{shown}") from error
+    except (ValueError, RecursionError) as error:
+        raise UserError(f"{path} is not valid TOML: {known_cause(error) or error}") from error
+    return values
 
 
 def overlay(base: Mapping[str, Any], *layers: Mapping[str, Any]) -> dict[str, Any]:
