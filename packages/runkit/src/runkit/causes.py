@@ -29,7 +29,7 @@ def known_cause(error: BaseException) -> str | None:
     """One line for an error that is no fault of the program. None for others, which keep their traceback."""
     for each in _chain(error):
         text = f"{type(each).__name__}: {each}"
-        if text.startswith("RuntimeError: Symlink loop"):
+        if text.startswith(("RuntimeError: Symlink loop", "RuntimeError: Could not determine home")):
             return one_line(each)
         for pattern, words in _CAUSES.items():
             if re.search(pattern, text, re.IGNORECASE):

@@ -8,7 +8,9 @@ from typing import Any
 
 import click
 
+from runkit.causes import FREE_SPACE, known_cause
 from runkit.errors import UserError, one_line
+from runkit.typed import check_typed
 
 Decorator = Callable[[Callable[..., Any]], Callable[..., Any]]
 
@@ -23,22 +25,25 @@ class Commands(click.Group):
 
     def invoke(self, ctx: click.Context) -> Any:
         try:
+            check_typed(ctx.args, self.commands.values())
             return super().invoke(ctx)
-        except BrokenPipeError:
-            raise  # click ends quietly when the reader of a pipe leaves
-        except (UserError, OSError) as error:
-            failure = click.ClickException(one_line(_describe(error), limit=1000))
+        except (BrokenPipeError, click.ClickException, click.Abort, KeyboardInterrupt, SystemExit):
+            raise  # click's to handle: it ends quietly when the reader of a pipe leaves
+        except BaseException as error:  # torch's error for a checkpoint is no Exception
+            if (cause := _describe(error)) is None:
+                raise
+            failure = click.ClickException(one_line(cause, limit=1000))
             failure.exit_code = self.error_exit_code  # type: ignore[misc]
             raise failure from error
 
 
-def _describe(error: Exception) -> str:
+def _describe(error: BaseException) -> str | None:
+    if not isinstance(error, UserError | OSError):
+        return known_cause(error)
     if not isinstance(error, OSError) or not error.strerror:
         return str(error)
     cause = f"{error.filename}: {error.strerror}" if error.filename else error.strerror
-    if error.errno in (errno.ENOSPC, errno.EDQUOT):
-        return f"{cause}; free some space and run the same command again"
-    return cause
+    return f"{cause}; {FREE_SPACE}" if error.errno in (errno.ENOSPC, errno.EDQUOT) else cause
 
 
 json_option = click.option("--json", "as_json", is_flag=True, help="Print one JSON value.")
@@ -49,9 +54,13 @@ def options(*decorators: Decorator) -> Decorator:
     return lambda command: functools.reduce(lambda inner, add: add(inner), reversed(decorators), command)
 
 
+api_key_option = click.option(
+    "--api-key-env", metavar="NAME", help="The environment variable that holds the key for --base-url."
+)
 model_options = options(
     click.option("--model", help="A hub name or folder; with --base-url, a model on that server."),
     click.option("--base-url", help="An OpenAI-compatible server, such as http://localhost:8000/v1."),
+    api_key_option,
 )
 
 
