@@ -22,6 +22,7 @@ _CAUSES = {
     r"^RecursionError": "the input is nested too deeply",
     r"^ValueError: Exceeds the limit .* for integer string conversion": "a number has too many digits",
     r"surrogates not allowed": "a text holds half a character (a lone surrogate); save or type it as UTF-8",
+    r"^UnicodeEncodeError": "the terminal's encoding lacks a character of the text; set PYTHONUTF8=1",
 }
 
 

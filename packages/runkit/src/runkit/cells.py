@@ -8,13 +8,14 @@ from runkit.errors import Dropped
 _PAGE_RANGE = re.compile(r"(\d{1,5})(?:\.0+)?(?:-(\d{1,5}))?")
 _PAGE_WORDS = re.compile(r"\b(?:pages?|pp?|and)(?![a-z])\.?|&|^(?:n/?a|none|-)$")
 _COMMA_NUMBER = re.compile(
-    r"(?P<before>[^\w,]{0,4})(?P<whole>\d{1,3}(?:[.\s']\d{3})+|\d+),(?P<fraction>\d+)(?P<after>[^\d,]{0,20})"
+    r"(?P<before>[-−+~$€£¥₹ ]{0,3})(?P<whole>\d{1,3}(?:[.\s']\d{3})+|\d+),(?P<fraction>\d+)"
+    r"(?P<after>[^\d,]{0,20})"
 )
 _SPREADSHEET_ERROR = re.compile(r"#(?:DIV/0!|N/A|NAME\?|NULL!|NUM!|REF!|VALUE!|SPILL!|#{3,})")
 
 
 def page_numbers(cell: object) -> list[int]:
-    """`3`, `3, 5`, `[3, 5]`, `3-5` or `pp. 3 to 5`, each page once and in the order given, or a ValueError."""
+    """`3`, `3, 5`, `[3, 5]`, `3-5` or `pp. 3 to 5`, each once and in the order given, or a ValueError."""
     return list(_page_numbers(str(cell)))
 
 

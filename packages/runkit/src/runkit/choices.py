@@ -12,6 +12,7 @@ from typing import Any
 from runkit.errors import Dropped, one_line
 from runkit.files import Row
 
+_HEADING = "\nChoices:\n"
 _LETTERS = string.ascii_uppercase
 _ALL_IN_ONE = re.compile(
     r"(?!n_|num)(?:\w+_)?(?:options|choices|alternatives|candidates)|(?:option|choice)(?:_list)?"
@@ -40,18 +41,25 @@ class Choices:
     @classmethod
     def of(cls, row: Row) -> "Choices | None":
         """None for a row without any. Raises `Dropped` for choices that cannot be told apart."""
-        cells = [row[column] for column in choice_columns(tuple(row))]
+        if not (columns := choice_columns(tuple(row))):
+            return None
+        cells = [row[column] for column in columns]
         items = _items(cells[0]) if len(cells) == 1 else cells
         texts = ["" if item is None else str(item).strip() for item in items]
         while texts and not texts[-1]:
             texts.pop()
         if not texts:
             return None
-        labels = choice_columns(tuple(row))[-1].rstrip(")")[-1]
-        has_gap = len(cells) > 1 and labels.isalpha() and _LETTERS.index(labels.upper()) >= len(cells)
+        labels = [ord(column.rstrip(")")[-1]) for column in columns]
+        has_gap = labels[-1] - labels[0] >= len(labels)
         if has_gap or not all(texts) or not 2 <= len(texts) <= len(_LETTERS):
             raise Dropped("unreadable choices", f'{one_line(cells, 60)}; write them as ["30", "40"]')
         return cls(tuple(_without_labels(texts)))
+
+    @staticmethod
+    def stem(question: str) -> str:
+        """The question without the choices that `posed` has added."""
+        return question.partition(_HEADING)[0]
 
     def posed(self, question: str, answer: Any, *, by_letter: bool = False) -> tuple[str, Any]:
         """The question with its choices, and the answer that a reader of it would give.
@@ -59,7 +67,7 @@ class Choices:
         The choices are listed without letters, and a letter becomes its value, so a reply has one right form.
         Letters stay where the question or its picture has them already, or if `by_letter`.
         """
-        place = None if answer is None else self._place(answer)
+        place = None if answer in (None, "") else self._place(answer)
         letter = answer if place is None else _LETTERS[place]
         pairs = list(zip(_LETTERS, self.texts, strict=False))
         if all(text == label for label, text in pairs) or all(_lists(question, *pair) for pair in pairs):
@@ -81,10 +89,9 @@ class Choices:
                 raise Dropped("unclear answer", f"{text!r:.40} is none of the {count} choices")
         elif not places and re.fullmatch(r"[A-H](?:[\s,;]*[A-H])+|\[.*'[A-H]'\]", text):
             raise Dropped("unclear answer", f"{text!r:.40} names several choices; give their values")
-        elif text in map(str, range(count + 1)):
-            is_value = any(re.match(rf"\W*{text}(?![\d/]|\.\d*[1-9])", choice) for choice in self.texts)
-            if not is_value:
-                raise Dropped("unclear answer", f"{text} may count the choices from 0 or 1; give the letter")
+        elif not places and not any(_gist(text) == _gist(choice) for choice in self.texts):
+            # A small number may count the choices, but from 0 or from 1.
+            raise Dropped("unclear answer", f"{text!r:.40} is not among the choices; give its letter")
         if len(places) > 1:
             raise Dropped("unclear answer", f"{text!r} is one choice's letter and another's text")
         return places.pop() if places else None
@@ -115,9 +122,16 @@ def _without_labels(texts: list[str]) -> list[str]:
     return [match[2] or match[1].upper() for match in found]
 
 
+def _gist(text: str) -> list[float] | list[str]:
+    """The same for `40`, `40.0` and `$40°$`, and for words in another case."""
+    return [float(number) for number in re.findall(r"-?\d+(?:\.\d+)?", text)] or re.findall(
+        r"\w+", text.casefold()
+    )
+
+
 def _lists(question: str, label: str, text: str) -> bool:
     return bool(re.search(rf"\b{label}[.):：、]\s*{re.escape(text)}", question))
 
 
 def _listed(question: str, lines: Iterable[str]) -> str:
-    return "\n".join([question, "Choices:", *lines])
+    return question + _HEADING + "\n".join(lines)

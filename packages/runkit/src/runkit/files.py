@@ -120,13 +120,16 @@ def read_json(path: Path) -> Any:
 
 def read_jsonl(path: Path, on_bad_row: Callable[[BadRow], object] = refuse) -> Iterator[tuple[int, Row]]:
     """Stream each object with its line number, passing over blank lines."""
+    decode = json.JSONDecoder().raw_decode  # quicker than `loads` on short lines
     with open_text(path) as file:
         for number, line in enumerate(file, 1):
-            if line.isspace():
+            # Files joined end to end keep their byte-order marks.
+            if not (text := line.strip().removeprefix("\ufeff")):
                 continue
             try:
-                # Files joined end to end keep their byte-order marks.
-                row = json.loads(line.removeprefix("\ufeff"))
+                row, end = decode(text)
+                if end < len(text):
+                    raise json.JSONDecodeError("Extra data", text, end)
             except (ValueError, RecursionError) as error:
                 cause = getattr(error, "msg", None) or known_cause(error)
                 on_bad_row(BadRow(path, number, f"is not valid JSON: {cause}"))

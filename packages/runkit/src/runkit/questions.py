@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from runkit.cells import check_answer, may_be_a_list, page_numbers, with_decimal_point
-from runkit.choices import Choices, choice_columns
+from runkit.choices import Choices
 from runkit.columns import Columns, check_text
 from runkit.console import note
 from runkit.errors import Dropped, UserError
@@ -85,7 +85,7 @@ class QuestionFile:
         # A run's own file has further columns, and its answers were checked, or are a model's words.
         if "format_version" not in row:
             self._columns.check(row)
-            if choice_columns(tuple(row)) and (choices := Choices.of(row)):
+            if choices := Choices.of(row):
                 question, answer = choices.posed(typed, answer)
             elif type(answer) is str:
                 answer = self._answer(line, answer, row)
