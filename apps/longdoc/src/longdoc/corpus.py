@@ -3,7 +3,7 @@
 import contextlib
 import os
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from urllib.parse import unquote
 
@@ -20,13 +20,14 @@ class Corpus:
     excluded: list[Source]
     questions: dict[str, list[Row]] | None
     """The user's, by document. None when the writer is to write them."""
+    bad_rows: dict[str, Dropped] = field(default_factory=dict)
+    """Of the user's questions, by their place."""
 
     @classmethod
     def find(cls, paths: Sequence[Path], questions: Path | None, exclude: Sequence[Path]) -> "Corpus":
         sources = find_documents(paths)
-        return cls(
-            sources, find_documents(exclude), read_questions(questions, sources) if questions else None
-        )
+        given, bad_rows = read_questions(questions, sources) if questions else (None, {})
+        return cls(sources, find_documents(exclude), given, bad_rows)
 
     async def write(self, run: runkit.Run, layout: Layout) -> None:
         """Bring sources.jsonl up to date. Files are read only if a size or time has changed."""
@@ -37,6 +38,8 @@ class Corpus:
 
         async def admit(_: None, rows: list[Row]) -> list[Row]:
             [row] = rows
+            if "drop" in row:
+                raise Dropped(*row["drop"])
             if "path" not in row:
                 raise Dropped("not among the PDFs", f"{len(row['questions'])} of the questions name it")
             if row.get("questions") == []:
@@ -68,6 +71,8 @@ class Corpus:
             )
         for doc_id in sorted((self.questions or {}).keys() - {source.doc_id for source in self.sources}):
             yield {"doc_id": doc_id, "questions": (self.questions or {})[doc_id]}
+        for place, why in self.bad_rows.items():
+            yield {"doc_id": place, "drop": [why.reason, why.detail]}
 
 
 def read_sources(layout: Layout) -> Iterator[tuple[Source, str]]:

@@ -1,6 +1,5 @@
 """The rows of a run's files. Users may write these files too, so each is checked as it is read."""
 
-import re
 from typing import Annotated, Any, Literal, Self, TypeVar
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, model_validator
@@ -9,19 +8,10 @@ import runkit
 from tracefmt import Evidence
 
 MAX_QUESTION_CHARACTERS = 20_000
-_PAGE_RANGE = re.compile(r"(\d{1,5})(?:\.0+)?(?:-(\d{1,5}))?")
 
 
 def _page_numbers(cell: Any) -> list[int]:
-    """`3`, `3, 5`, `3;5`, `[3, 5]` or `3-5`."""
-    numbers: set[int] = set()
-    joined = re.sub(r"\s*[-–—]\s*", "-", str(cell))
-    for piece in filter(None, re.split(r"""[\s,;|\[\]()'"]+""", joined)):
-        found = _PAGE_RANGE.fullmatch(piece)
-        if not found or not 1 <= int(found[1]) <= int(found[2] or found[1]):
-            raise ValueError(f"{cell!r:.40} is not a list of pages, counted from 1, such as '3, 5' or '3-5'")
-        numbers.update(range(int(found[1]), int(found[2] or found[1]) + 1))
-    return sorted(numbers)
+    return sorted(runkit.page_numbers(cell))
 
 
 def _text(cell: Any) -> Any:

@@ -1,6 +1,6 @@
 """Your own documents and questions: rows of doc_id, question, answer[, path, answer_format, source_pages]."""
 
-import re
+import functools
 from pathlib import Path
 from typing import ClassVar
 
@@ -10,10 +10,10 @@ from lcbench.documents import DocumentBenchmark
 from lcbench.judging import EQUIVALENT, Judge, as_text
 from lcbench.metrics.free_text import free_text_score
 from lcbench.sources import find_file
-from runkit import Row, UserError
+from runkit import Dropped, Row, UserError
 
 FILES = ("questions.*", "samples.json")
-ALIASES = {"document": "doc_id", "evidence_pages": "source_pages"}
+_loose = functools.lru_cache(maxsize=1024)(runkit.loose_name)
 
 
 class Custom(DocumentBenchmark):
@@ -27,19 +27,27 @@ class Custom(DocumentBenchmark):
         table = find_file(self.settings.data, *FILES)
         if not self.settings.judge:
             self.note("Replies without a verdict were scored by rule, which cannot see a paraphrase.")
-        rows = runkit.read_rows(table, ["doc_id", "question", "answer"], ALIASES)
-        return [
-            Question(
-                {"doc_id": str(row["doc_id"]), "question": str(row["question"])},
-                str(row["question"]),
-                as_text(row["answer"]),
-                slices=[f"document: {row['doc_id']}"],
-                details={"answer_format": str(row.get("answer_format", "")).capitalize()},
-                document=_document(table.parent, row) if self.unpack_to else None,
-                evidence=_pages(row.get("source_pages") or row.get("ranked_pages", "")),
+        file = runkit.QuestionFile(table, needs_answers=True, note=self.note)
+        folder, questions = _Folder(table.parent), []
+        slices: dict[str, str] = {}
+        for given in file:
+            try:
+                document = folder.document(given.doc_id, given.path) if self.unpack_to else None
+            except Dropped as why:
+                file.drop(given.line, why)
+                continue
+            questions.append(
+                Question(
+                    {"doc_id": given.doc_id, "question": given.typed},
+                    given.question,
+                    as_text(given.answer),
+                    slices=[slices.setdefault(_loose(given.doc_id), f"document: {given.doc_id}")],
+                    details={"answer_format": (given.answer_format or "").capitalize()},
+                    document=document,
+                    evidence=given.source_pages or given.ranked_pages,
+                )
             )
-            for _, row in rows
-        ]
+        return questions
 
     def needs_judge(self, question: Question) -> bool:
         return False
@@ -59,17 +67,31 @@ class Custom(DocumentBenchmark):
         return Grade.of(score, score)
 
 
-def _pages(cell: object) -> list[int]:
-    return [int(page) for page in re.findall(r"\d{1,9}", str(cell))]
+class _Folder:
+    """The documents beside a file of questions, or in `documents/` there."""
 
+    def __init__(self, path: Path) -> None:
+        self._path = path
+        self._bases = (path, path / "documents")
 
-def _document(folder: Path, row: Row) -> Path:
-    if "path" in row:
-        return folder / Path(row["path"]).expanduser()
-    places = [
-        base / f"{row['doc_id']}{end}" for base in (folder, folder / "documents") for end in ("", ".pdf")
-    ]
-    return next(filter(Path.exists, places), places[0])
+    def document(self, doc_id: str, place: str | None) -> Path:
+        if place:
+            return self._path / Path(place).expanduser()
+        places = [base / f"{doc_id}{end}" for base in self._bases for end in ("", ".pdf")]
+        if exact := next(filter(Path.exists, places), None):
+            return exact
+        return self._files.get(self._names.find(doc_id), places[0])
+
+    @functools.cached_property
+    def _files(self) -> dict[str, Path]:
+        # Two levels only, as the file may lie in a home folder.
+        found = ((base, file) for base in self._bases for depth in ("*", "*/*") for file in base.glob(depth))
+        names: dict[Path, str] = {file: file.relative_to(base).as_posix() for base, file in found}
+        return {name: file for file, name in reversed(names.items())}
+
+    @functools.cached_property
+    def _names(self) -> runkit.DocumentNames:
+        return runkit.DocumentNames(self._files)
 
 
 BENCHMARK = Custom
