@@ -54,11 +54,12 @@ def test_a_bad_row_is_named_and_stops_no_other(geothought, problems):
 @pytest.mark.parametrize(
     ("name", "text", "message"),
     [
-        ("p.csv", "image;question;answer\n0.png;Find x.;2,5", "line 2: the answer '2,5' is ambiguous"),
-        ("p.csv", "image;question;answer\n0.png;Find x.;1.234,5", "the answer '1.234,5' is ambiguous"),
+        ("p.csv", "image;question;answer\n0.png;Find x.;2,5", "line 2: unclear answer: '2,5' is ambiguous"),
+        ("p.csv", "image;question;answer\n0.png;Find x.;1.234,5", "'1.234,5' is ambiguous"),
         ("p.jsonl", "", "holds no problems"),
         ("p.jsonl", '{"image": "0.png"}', "has no 'question'"),
-        ("p.xlsx", "cells", "expected JSONL"),
+        ("p.xlsx", "cells", "cannot be read as a workbook"),
+        ("p.docx", "words", "expected JSONL"),
     ],
 )
 def test_a_bad_file_is_refused_before_any_call(geothought, problems, server, name, text, message):
