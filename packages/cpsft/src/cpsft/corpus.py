@@ -1,6 +1,7 @@
 """Example files, known by each line's offset so that memory stays flat and any example is one seek away."""
 
 import codecs
+import contextlib
 from collections.abc import Iterator
 from functools import lru_cache
 from pathlib import Path
@@ -9,9 +10,11 @@ from typing import NamedTuple
 from pydantic_core import from_json
 
 from cpsft.config import Mix
-from runkit import UserError, seeded
-from tracefmt import Example, Part, example_from_row
+from runkit import Row, UserError, seeded
+from tracefmt import Example, Part, example_from_row, unused_columns_noter
 
+# Parsing every line of a large mix would cost minutes. Each row that is trained on is checked in full.
+_LINES_LOOKED_AT = 100
 _IMAGE_ROW = {"type": "image"}
 _IMAGE = Part(type="image")
 
@@ -25,6 +28,11 @@ class Line(NamedTuple):
         return f"{self.path}, line {self.number}"
 
     def read(self) -> Example:
+        row = self.row()
+        _reuse_parts(row.get("messages"))
+        return example_from_row(row, self.path, self.number)
+
+    def row(self) -> Row:
         with self.path.open("rb") as file:
             file.seek(self.offset)
             try:
@@ -32,11 +40,13 @@ class Line(NamedTuple):
             except UnicodeDecodeError as error:
                 raise UserError(f"{self} is not UTF-8 text; save the file as UTF-8 JSONL") from error
             except ValueError as error:
-                raise UserError(f"{self} is not valid JSON; write one example on each line") from error
+                cause = str(error).partition(" at line ")[0]
+                raise UserError(
+                    f"{self} is not valid JSON ({cause}); write one example on each line"
+                ) from error
         if not isinstance(row, dict):
             raise UserError(f"{self} is not a JSON object; write one example on each line")
-        _reuse_parts(row.get("messages"))
-        return example_from_row(row, self.path, self.number)
+        return row
 
 
 def _reuse_parts(messages: object) -> None:
@@ -67,6 +77,10 @@ def lines_of(path: Path) -> list[Line]:
     check_file(path)
     if not (lines := list(_lines(path))):
         raise UserError(f"{path} holds no examples")
+    note_unused = unused_columns_noter(path)
+    for line in lines[:_LINES_LOOKED_AT]:
+        with contextlib.suppress(UserError):  # it is named if it is drawn
+            note_unused(line.row())
     return lines
 
 

@@ -1,6 +1,7 @@
 from .checks import Validation as Validation
 from .checks import validate_file as validate_file
 from .examples import FORMAT_VERSION as FORMAT_VERSION
+from .dialects import unused_columns_noter as unused_columns_noter
 from .examples import Example as Example
 from .examples import Message as Message
 from .examples import Part as Part
@@ -16,6 +17,7 @@ from .markers import escape_tags as escape_tags
 from .markers import printable as printable
 from .pictures import embed_pictures as embed_pictures
 from .pictures import load_picture as load_picture
+from .pictures import pixel_shape as pixel_shape
 from .pictures import png_bytes as png_bytes
 from .prompts import document_parts as document_parts
 from .prompts import system_prompt as system_prompt

@@ -8,6 +8,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, field_validator, model_validator
 
 import runkit
+from tracefmt.dialects import as_example_row, unused_columns_noter
 from tracefmt.markers import ANSWER_CLOSE, ANSWER_OPEN, COT, PAGE_LABEL, THINK_CLOSE, THINK_OPEN, escape_tags
 from tracefmt.replies import ParsedReply, parse_reply, without_answer_tags
 
@@ -34,6 +35,8 @@ class Part(_Stored):
     def _check_text(self) -> Self:
         if (self.type == "text") != (self.text is not None):
             raise ValueError("a text part needs 'text', and an image part has none")
+        if self.text and not self.text.isascii():
+            self.text.encode()  # JSON can spell half of a surrogate pair, which no tokenizer takes
         return self
 
 
@@ -55,7 +58,7 @@ class Message(_Stored):
 
 
 class Example(_Stored):
-    # Other people's chat files have columns of their own.
+    # Other people's chat files have columns of their own, which `example_from_row` has looked at.
     model_config = ConfigDict(extra="ignore", coerce_numbers_to_str=True)
 
     format_version: int = FORMAT_VERSION
@@ -184,9 +187,17 @@ def numbered_rows(path: Path) -> Iterator[tuple[int, runkit.Row]]:
     with runkit.open_text(path) as file:
         if file.read(64).lstrip().startswith("["):
             raise runkit.UserError(f"{path} is a JSON list; write one example a line, as `jq -c '.[]'` does")
-    return runkit.read_jsonl(path)
+    note_unused = unused_columns_noter(path)
+    for number, row in runkit.read_jsonl(path):
+        yield number, row
+        note_unused(row)
 
 
 def example_from_row(row: Mapping[str, Any], path: Path, number: int) -> Example:
+    """A row of an example file, or of another chat file whose further columns can be honoured."""
+    try:
+        row = as_example_row(row)
+    except ValueError as error:
+        raise runkit.UserError(f"{path}, line {number}: {error}") from error
     named = {**row, "id": number} if row.get("id") is None else row
     return runkit.validate(Example, named, f"{path}, line {number}")
