@@ -42,6 +42,8 @@ class PageFolder:
         if stored.get("format_version", FORMAT_VERSION) != FORMAT_VERSION:
             raise runkit.UserError(f"{path} was written by a newer pagescore; upgrade, or delete it")
         self.page_count: int | None = stored.get("page_count")
+        self.inspected: bool = stored.get("inspected", False)
+        """Whether the document was checked for a cover sheet, and for pixels that are not square."""
         self.records: dict[int, dict[str, Any]] = {
             int(n): page for n, page in stored.get("pages", {}).items()
         }
@@ -65,7 +67,7 @@ class PageFolder:
     def save(self) -> None:
         pages = dict(sorted(self.records.items()))
         index = {"format_version": FORMAT_VERSION, "page_count": self.page_count, "pages": pages}
-        runkit.write_jsonl(self._index, [index])
+        runkit.write_jsonl(self._index, [index | {"inspected": self.inspected}])
 
     def document(self, doc_id: str, digest: str, numbers: range, with_text: bool) -> Document:
         failed = {n: self.records[n]["failure"] for n in numbers if "failure" in self.records[n]}

@@ -17,6 +17,8 @@ _COLOUR_PROFILE = re.compile(r"ICC|lcms|cmsOpenProfile|^\.\.\. repeated")
 
 
 class Pdf:
+    reshaped: frozenset[int] = frozenset()
+
     def __init__(self, path: Path, password: str | None) -> None:
         with path.open("rb") as file:
             if b"%PDF-" not in (head := file.read(1024)):
@@ -30,6 +32,7 @@ class Pdf:
                 fix = "the password is wrong" if password else "give its password, or save an unlocked copy"
                 raise Dropped("locked with a password", fix)
             self.page_count: int = self._document.page_count
+            self._refuse_cover_sheet()
         except (RuntimeError, mupdf.FzErrorBase) as error:
             raise Dropped("damaged file", one_line(error.__cause__ or error)) from error
         if not self.page_count:
@@ -37,6 +40,24 @@ class Pdf:
         # Faults of the whole page tree show at the first load, and must not be laid on some page.
         with suppress(RuntimeError, ValueError, mupdf.FzErrorBase):
             self._document.load_page(0)
+
+    def _refuse_cover_sheet(self) -> None:
+        """Some files have pages only to tell other viewers that the content needs Adobe's."""
+        document, catalog = self._document, self._document.pdf_catalog()
+
+        def entry(key: str) -> str:
+            kind, value = document.xref_get_key(catalog, key) if catalog > 0 else ("null", "")
+            if kind == "xref":
+                value = document.xref_object(int(value.split()[0]), compressed=True)
+            return "" if value in ("null", "false", "[]") else str(value)
+
+        if entry("Collection"):
+            fix = "its pages are only a cover sheet; save the files inside it, and give those"
+            raise Dropped("a PDF portfolio", fix)
+        # A static XFA form has ordinary fields too, on pages that show them.
+        has_only_a_notice = self.page_count == 1 and not entry("AcroForm/Fields")
+        if entry("AcroForm/XFA") and (entry("NeedsRendering") or has_only_a_notice):
+            raise Dropped("an XFA form", "only Adobe Reader can draw it; print it to a PDF there")
 
     def draw(self, number: int, max_side: int) -> tuple[Image.Image, str]:
         """The visible part of the page, upright and on white, and what MuPDF had to say about it."""

@@ -90,7 +90,10 @@ class Renderer:
         # A copy of the document waits here, and then finds its pages drawn.
         async with self._locks.setdefault(digest, asyncio.Lock()):
             folder = PageFolder(self.out_dir / f"{digest[:20]}-{max_side}")
-            folder.page_count = count = folder.page_count or await self._count_pages(job)
+            count = folder.page_count or 0
+            # Of what 0.1.0 stored, a lone page may be a cover sheet, and a scan may be squashed.
+            if not count or (not folder.inspected and (count == 1 or images is not None)):
+                count = await self._inspect(job, folder)
             if count > (limit := max_pages or PAGE_LIMIT):
                 raise runkit.Dropped("too many pages", f"it has {count}, and the limit is {limit}")
             numbers = range(1, min(count, first_pages or count) + 1)
@@ -103,13 +106,20 @@ class Renderer:
             raise runkit.Dropped("a page failed", f"page {min(failed)} {failed[min(failed)]}{more}")
         return document
 
-    async def _count_pages(self, job: dict[str, Any]) -> int:
+    async def _inspect(self, job: dict[str, Any], folder: PageFolder) -> int:
+        """Open the document, and count its pages."""
         async with self._pool.worker() as worker:
             await worker.send(job)
             try:
-                return int((await worker.receive())["page_count"])
+                answer = await worker.receive()
             except WorkerLost as error:
                 raise runkit.Dropped("damaged file", f"opening it {error}") from error
+        folder.page_count, folder.inspected = answer["page_count"], True
+        if folder.records:
+            for number in answer["reshaped"]:
+                folder.records.pop(number, None)
+            folder.save()
+        return int(answer["page_count"])
 
     async def _draw(
         self, job: dict[str, Any], folder: PageFolder, numbers: Sequence[int], on_page: Callable[[], object]

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 
-from PIL import Image
+from PIL import Image, ImageSequence
 
 import tracefmt
 from runkit import Dropped
@@ -12,7 +12,9 @@ from runkit import Dropped
 
 class Scans:
     def __init__(self, files: Sequence[Path]) -> None:
-        self._pages = [(file, frame) for file in files for frame in range(_frame_count(file))]
+        frames = [(file, *frame) for file in files for frame in enumerate(_pixel_shapes(file))]
+        self._pages = [(file, frame) for file, frame, _ in frames]
+        self.reshaped = frozenset(number for number, (*_, shape) in enumerate(frames, 1) if shape != 1)
         self.page_count = len(self._pages)
         if not self.page_count:
             raise Dropped("no page images", "a folder of PDFs is several documents; name one of them")
@@ -25,8 +27,9 @@ class Scans:
         return ""
 
 
-def _frame_count(file: Path) -> int:
-    """A scanner's TIFF holds many pages. An unreadable file is one page, which fails when it is drawn."""
+def _pixel_shapes(file: Path) -> list[float]:
+    """One for each page, as a TIFF holds many. An unreadable file is one page, which fails when drawn."""
     with suppress(OSError, Image.DecompressionBombError), Image.open(file) as image:
-        return getattr(image, "n_frames", 1) if image.format == "TIFF" else 1
-    return 1
+        frames = ImageSequence.Iterator(image) if image.format == "TIFF" else [image]
+        return [tracefmt.pixel_shape(frame) for frame in frames]
+    return [1]

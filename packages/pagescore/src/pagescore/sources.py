@@ -46,13 +46,14 @@ def find_documents(paths: Iterable[str | Path]) -> list[Source]:
     take as many parent folders as tell them apart.
     """
     depths: dict[Path, int] = {}
-    seen: set[Path] = set()
+    seen: set[str] = set()
     for named in map(_existing, paths):
         found = list(_walk(named, set())) if named.is_dir() else [named]
         if not found:
             raise runkit.UserError(f"{named} holds no PDFs and no page images")
         for path in found:
-            if (real := path.resolve()) not in seen:
+            # Unlike `resolve`, this bears a link to itself, which is named when it is read.
+            if (real := os.path.realpath(path)) not in seen:
                 seen.add(real)
                 depths[path] = max(1, len(path.parts) - len(named.parts))
 
@@ -67,7 +68,8 @@ def find_documents(paths: Iterable[str | Path]) -> list[Source]:
 def _existing(path: str | Path) -> Path:
     absolute = Path(os.path.abspath(Path(path).expanduser()))  # noqa: PTH100  (a link keeps its own name)
     if not absolute.exists():
-        raise runkit.UserError(f"{path} does not exist")
+        problem = "is a link that leads to no file" if absolute.is_symlink() else "does not exist"
+        raise runkit.UserError(f"{path} {problem}")
     return absolute
 
 

@@ -29,6 +29,8 @@ MAX_MEMORY_BYTES = 4 * 2**30
 
 class Pages(Protocol):
     page_count: int
+    reshaped: frozenset[int]
+    """The pages whose pixels are not square."""
 
     def draw(self, number: int, max_side: int) -> tuple[Image.Image, str]: ...
 
@@ -52,7 +54,7 @@ def _answer(job: dict[str, Any]) -> Iterator[dict[str, Any]]:
     try:
         pages = _open(job["digest"], job["path"], images, job["password"])
         if "pages" not in job:
-            yield {"page_count": pages.page_count}
+            yield {"page_count": pages.page_count, "reshaped": sorted(pages.reshaped)}
         for number, target, stored in job.get("pages", ()):
             record = stored or _write_page(pages, number, job["max_side"], Path(target))
             yield _with_text(record, pages, number) if job["with_text"] and "bytes" in record else record
