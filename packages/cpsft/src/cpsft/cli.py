@@ -11,6 +11,7 @@ import click
 
 import cpsft
 import runkit
+from cpsft.failures import explained
 
 _DROPS_SHOWN = 20
 _config = click.argument("config", type=click.Path(path_type=Path))
@@ -83,7 +84,12 @@ def train(config: Path, last_stage: int | None, as_json: bool) -> None:
     """Train as CONFIG.toml says, or resume. For many ranks: torchrun -m cpsft train CONFIG.toml."""
     settings = cpsft.load_config(config)
     with contextlib.redirect_stdout(sys.stderr):  # DeepSpeed logs to standard output
-        summary = cpsft.train(settings, last_stage=last_stage)
+        try:
+            summary = cpsft.train(settings, last_stage=last_stage)
+        except RuntimeError as error:  # under torchrun, each rank reports for itself
+            if failure := explained(error):
+                raise failure from error
+            raise
     if os.environ.get("RANK", "0") != "0":
         return
     if as_json:

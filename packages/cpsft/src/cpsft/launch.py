@@ -16,8 +16,9 @@ from pathlib import Path
 import torch
 from torch.distributed import TCPStore  # type: ignore[attr-defined]
 
+from cpsft.failures import LostRank, explained
 from cpsft.records import Summary
-from runkit import UserError, atomic_path
+from runkit import UserError, atomic_path, note
 
 
 @contextmanager
@@ -102,9 +103,16 @@ def run_rank() -> None:
     outcome: Summary | Exception
     try:
         outcome = job()
-    except (UserError, OSError) as error:
-        outcome = error
-    with atomic_path(folder / f"outcome-{os.environ['RANK']}") as path:
-        path.write_bytes(pickle.dumps(outcome))
+    except BaseException as error:  # torch's error for a checkpoint is no Exception
+        if (failure := explained(error)) is None:
+            raise
+        if isinstance(outcome := failure, LostRank):
+            time.sleep(5)  # the parent ends this rank as soon as the one with the cause has reported
+    try:
+        with atomic_path(folder / f"outcome-{os.environ['RANK']}") as path:
+            path.write_bytes(pickle.dumps(outcome))
+    except OSError as error:  # the temporary folder may be on the disk that is full
+        outcome = outcome if isinstance(outcome, Exception) else error
+        note(f"Error: {outcome}")
     if isinstance(outcome, Exception):
         os._exit(1)  # an orderly exit would wait for ranks that are waiting for this one
