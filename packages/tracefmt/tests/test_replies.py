@@ -44,6 +44,61 @@ def test_thinking_is_never_taken_for_the_answer(text, options, state, problem):
     assert problem in reply.problem
 
 
+@pytest.mark.parametrize(
+    ("opening", "closing"),
+    [
+        ("[THINK]", "[/THINK]"),
+        ("<thought>", "</thought>"),
+        ("<Thinking>", "</Thinking>"),
+        ("<reasoning>", "</reasoning>"),
+        ("◁think▷", "◁/think▷"),
+        ("<seed:think>", "</seed:think>"),
+        ("<|begin_of_thought|>", "<|end_of_thought|>"),
+        ("<|START_THINKING|>", "<|END_THINKING|>"),
+        ("<|channel>thought", "<channel|>"),
+        ("<|channel|>analysis<|message|>", "<|end|><|start|>assistant<|channel|>final<|message|>"),
+    ],
+)
+def test_thinking_is_thinking_in_any_familys_tags(opening, closing):
+    thought = r"maybe \boxed{80}"
+    assert parse_reply(f"{opening}{thought}{closing}40") == ("complete", thought, "40", "")
+    assert parse_reply(f"{thought}{closing}40") == ("complete", thought, "40", "")
+    assert parse_reply(f"{opening}{thought}")[:3] == ("no_answer", thought, "")
+
+
+@pytest.mark.parametrize(
+    "answer",
+    [
+        "Put it between `<think>` and `</think>` tags.",
+        "Put it between <think> and </think> tags.",
+        "Wrap it as <think>your steps</think>, then answer.",
+        "Tags: <think> and </think>",
+        "Open with the <think> tag.",
+        "It ends at </think> and the answer follows.",
+        'It ends at "</think>".',
+        "Like this:\n```\n<think>\nsteps\n</think>\n```",
+        "把推理放在<think>和</think>之间。",
+    ],
+)
+def test_an_answer_that_names_the_tags_is_whole(answer):
+    assert parse_reply(answer) == ("complete", "", answer, "")
+    assert parse_reply(answer, reasoning="hmm") == ("complete", "hmm", answer, "")
+    assert parse_reply(f"<think>hmm</think>\n{answer}") == ("complete", "hmm", answer, "")
+
+
+@pytest.mark.parametrize("opening", ["<think>", ""])
+@pytest.mark.parametrize("thought", ["I must use <think> tags. Is it 80?", "End with `</think>`. Is it 80?"])
+def test_thinking_that_names_the_tags_still_ends(opening, thought):
+    assert parse_reply(f"{opening}{thought}</think>40") == ("complete", thought, "40", "")
+
+
+def test_the_marks_around_an_answer_are_removed():
+    reply = parse_reply(
+        "<think>So <|begin_of_box|>4<|end_of_box|>.</think>It is <|begin_of_box|>40<|end_of_box|>."
+    )
+    assert (reply.thinking, reply.answer) == ("So 4.", "It is 40.")
+
+
 def test_the_parser_imports_nothing_heavy():
     code = (
         "import sys; from tracefmt import parse_reply; print({'pydantic', 'PIL', 'click'} & set(sys.modules))"

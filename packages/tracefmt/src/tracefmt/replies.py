@@ -1,8 +1,16 @@
 """A model's reply, split into thinking and answer. This module imports nothing heavy."""
 
+import re
 from typing import Literal, NamedTuple
 
-from tracefmt.markers import ANSWER_CLOSE, ANSWER_OPEN, THINK_CLOSE, THINK_OPEN
+from tracefmt.markers import ANSWER_CLOSE, ANSWER_OPEN
+from tracefmt.thinking import split_thinking
+
+# Control tokens that some families put around their answer, or at its end.
+_MARKS = re.compile(
+    r"<\|(?:(?:begin|end)_of_(?:box|solution|answer)|(?:START|END)_(?:RESPONSE|TEXT))\|>"
+    r"|(?:<\|(?:im_end|eot_id|endoftext|return|user)\|>|<end_of_(?:turn|utterance)>)\Z"
+)
 
 
 class ParsedReply(NamedTuple):
@@ -19,12 +27,11 @@ def parse_reply(text: str, *, reasoning: str = "", cut_off: bool = False, prefil
 
     `reasoning` is the thinking that the server took out; `prefill` is the text that the reply continues.
     """
-    whole = f"{prefill}{reasoning}{THINK_CLOSE}{text}" if reasoning else prefill + text
-    thinking, _, answer = whole.rpartition(THINK_CLOSE)
-    never_closed = THINK_OPEN in answer
-    if never_closed:
-        thinking, answer = whole, ""
-    thinking = thinking.replace(THINK_OPEN, "").replace(THINK_CLOSE, "\n").strip()
+    taken_out = split_thinking(prefill + reasoning) if reasoning else None
+    thinking, answer, never_closed = split_thinking(without_marks(text if reasoning else prefill + text))
+    if taken_out:
+        parts = (taken_out.thinking, taken_out.answer.strip(), thinking)
+        thinking = without_marks("\n".join(filter(None, parts)))
 
     if cut_off:
         return ParsedReply("cut_off", thinking, "", "the reply was cut off; allow more tokens")
@@ -37,6 +44,11 @@ def parse_reply(text: str, *, reasoning: str = "", cut_off: bool = False, prefil
     else:
         problem = "the reply has no answer"
     return ParsedReply("no_answer", thinking, "", problem)
+
+
+def without_marks(text: str) -> str:
+    """The text without the control tokens that mark its answer, such as GLM's `<|begin_of_box|>`."""
+    return _MARKS.sub("", text)
 
 
 def without_answer_tags(answer: str) -> str:
