@@ -5,7 +5,7 @@ import itertools
 from collections import deque
 from collections.abc import AsyncGenerator, Callable, Iterator, Sequence
 from contextlib import AbstractAsyncContextManager, ExitStack, aclosing
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Generic
 
@@ -13,8 +13,9 @@ from runkit.cluster import ray_executor
 from runkit.console import progress
 from runkit.errors import UserError
 from runkit.files import Row, read_jsonl
-from runkit.ledger import Ledger, set_drops_aside
+from runkit.ledger import Ledger, set_drops_aside, tally
 from runkit.run import Run, Stage
+from runkit.setbacks import Limits, may_do_better
 from runkit.steps import Context, Executor, OpenContext, Outcome, Step, Unit, local_executor
 
 # Rows are written in input order, so finished units wait behind a slow one: this many per running unit.
@@ -38,6 +39,8 @@ class Flow(Generic[Context]):
     """How many models the steps load. Two or more take turns: one step at a time, each in a fresh context."""
     ray_address: str | None = None
     unit_name: str = "item"
+    limits: Limits | None = field(default_factory=dict)
+    """Today's, for steps that were `provisional`. With None they stand, as when their server is away."""
 
     async def run(self, run: Run) -> None:
         """Bring every step's output up to date."""
@@ -54,7 +57,7 @@ class Flow(Generic[Context]):
         first = 0
         while first < len(self.steps):
             stage, end = self._stage(run, first), first + 1
-            if not stage.is_current():
+            if not stage.is_current() or self._may_do_better(self.steps[first], stage):
                 limit = len(self.steps) if self.local_models < 2 else end
                 while end < limit and not self._stage(run, end).holds_users_output():
                     end += 1
@@ -62,6 +65,13 @@ class Flow(Generic[Context]):
             elif stage.was_adopted():
                 set_drops_aside(stage.output)
             first = end
+
+    def _may_do_better(self, step: Step[Context], stage: Stage) -> bool:
+        if self.limits is None:
+            return False
+        if (met := stage.limits_met()) is not None:
+            return may_do_better(met, self.limits)
+        return step.had_setbacks is not None and step.had_setbacks(tally(step.output).dropped.keys())
 
     def _input(self, index: int) -> Path:
         return self.steps[index - 1].output if index else self.source

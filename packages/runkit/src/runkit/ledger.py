@@ -6,10 +6,11 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from runkit.console import print_table
+from runkit.console import note, print_table
 from runkit.errors import Dropped, Unfinished, UserError, one_line
 from runkit.files import atomic_text, json_line, read_jsonl, remove_partials
 from runkit.run import Stage
+from runkit.setbacks import Setbacks
 from runkit.steps import Failure, Outcome, Step
 
 # With this many items seen, a share of drops is no longer chance, and going on only spends more.
@@ -43,10 +44,12 @@ class Ledger:
         self._first_unfinished: Failure | None = None
         self._reasons: Counter[str] = Counter()
         self._details: dict[str, str] = {}
+        self._setbacks = Setbacks()
 
     def add(self, outcome: Outcome) -> None:
         self._rows.writelines(map(json_line, outcome.rows))
         self._kept += len(outcome.rows)
+        self._setbacks.add(outcome.setbacks)
         for failure in outcome.failures:
             if isinstance(error := failure.error, Dropped):
                 drop = {"item": failure.item, "reason": error.reason, "detail": error.detail}
@@ -69,7 +72,13 @@ class Ledger:
         self._stage.start()
         self._drops_file.close()
         self._rows_file.close()
-        self._stage.finish()
+        self._stage.finish(self._setbacks.limits)
+        if reasons := self._setbacks.reasons:
+            counts = ", ".join(f"{reason} ({count})" for reason, count in reasons.most_common())
+            when = (
+                "once the limit is larger" if all(self._setbacks.limits.values()) else "when it is next run"
+            )
+            note(f"{self._step.name}: {counts}. The same command asks for only those again, {when}.")
 
     def _check_drops(self, is_final: bool) -> None:
         dropped = self._reasons.total()

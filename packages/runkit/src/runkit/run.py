@@ -13,7 +13,7 @@ from runkit.errors import UserError
 from runkit.files import read_json, remove_partials, write_json
 from runkit.fingerprints import fingerprint, path_identity
 
-RECORD_FORMAT = 1
+RECORD_FORMAT = 2
 
 
 @dataclass(frozen=True)
@@ -21,6 +21,8 @@ class _Record:
     inputs: str
     output: str | None
     state: Literal["started", "made", "adopted"]
+    limits: dict[str, int] | None = None
+    """Those that the work met. Format 1 has none."""
 
 
 class Stage:
@@ -72,8 +74,14 @@ class Stage:
         if (record := self._read()) and record.state == "made":
             self._write(replace(record, state="started"))
 
-    def finish(self) -> None:
-        self._write(_Record(self.fingerprint(), path_identity(self.output), "made"))
+    def finish(self, limits: Mapping[str, int] | None = None) -> None:
+        """`limits` are those that the work met; see `provisional`."""
+        self._write(_Record(self.fingerprint(), path_identity(self.output), "made", dict(limits or {})))
+
+    def limits_met(self) -> dict[str, int] | None:
+        """What `finish` was given, or None for an output of release 0.1.0."""
+        record = self._read()
+        return record.limits if record and record.state == "made" else {}
 
     def fingerprint(self) -> str:
         """Of the inputs as they were at the first call, so that an edit during the work leaves it stale."""

@@ -1,6 +1,6 @@
 """Steps: async functions from the rows of one unit, such as a document, to the next file's rows."""
 
-from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Sequence, Set
 from contextlib import AbstractAsyncContextManager, asynccontextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -8,6 +8,7 @@ from typing import Any, Generic, TypeVar
 
 from runkit.errors import Dropped, Unfinished
 from runkit.files import Row
+from runkit.setbacks import Setbacks, collecting
 
 Context = TypeVar("Context")
 
@@ -29,12 +30,15 @@ class Step(Generic[Context]):
     settings: object = None
     """All that changes the rows, besides the rows that come in."""
     max_drop_share: float = 0.5
+    had_setbacks: Callable[[Set[str]], bool] | None = None
+    """For an output of release 0.1.0, which recorded none: whether to redo it, given its drops' reasons."""
 
 
 @dataclass
 class Outcome:
     rows: list[Row] = field(default_factory=list)
     failures: list[Failure] = field(default_factory=list)
+    setbacks: Setbacks = field(default_factory=Setbacks)
 
 
 @dataclass(frozen=True)
@@ -56,12 +60,14 @@ OpenContext = Callable[[Any], AbstractAsyncContextManager[Context]]
 async def apply_steps(steps: Sequence[Step[Context]], context: Context, unit: Unit) -> list[Outcome]:
     outcomes, rows = [], unit.rows
     for step in steps:
-        try:
-            results = await step.work(context, rows) if rows else []
-        except (Dropped, Unfinished) as error:
-            results = [Failure(unit.name, error)]
+        with collecting() as setbacks:
+            try:
+                results = await step.work(context, rows) if rows else []
+            except (Dropped, Unfinished) as error:
+                results = [Failure(unit.name, error)]
         rows = [result for result in results if not isinstance(result, Failure)]
-        outcomes.append(Outcome(rows, [result for result in results if isinstance(result, Failure)]))
+        failures = [result for result in results if isinstance(result, Failure)]
+        outcomes.append(Outcome(rows, failures, setbacks))
     return outcomes
 
 
