@@ -35,6 +35,10 @@ class Chat:
         urls = [part["image_url"]["url"] for part in self.parts if part["type"] == "image_url"]
         return [base64.b64decode(url.partition(",")[2]) for url in urls]
 
+    @property
+    def limit(self):
+        return self.body.get("max_completion_tokens") or self.body["max_tokens"]
+
     @cached_property
     def sizes(self):
         return [Image.open(io.BytesIO(image)).size for image in self.images]
@@ -42,11 +46,12 @@ class Chat:
 
 @dataclass
 class Completion:
-    text: str | None
+    text: str | list[dict] | None
     reasoning: str | None = None
     finish: str = "stop"
     reasoning_field: str = "reasoning"
     prompt_tokens: int | None = None
+    output_tokens: int | None = None
 
 
 @dataclass
@@ -138,10 +143,11 @@ def _failed(failure):
 def _completed(chat, completion):
     message = {"content": completion.text, completion.reasoning_field: completion.reasoning}
     choice = {"text": completion.text} if "prompt" in chat.body else {"message": message}
-    words = f"{completion.reasoning or ''} {completion.text or ''}".split()
+    chunks = completion.text if isinstance(completion.text, list) else [{"text": completion.text or ""}]
+    words = " ".join([completion.reasoning or "", *(chunk.get("text", "") for chunk in chunks)]).split()
     usage = {
         "prompt_tokens": completion.prompt_tokens or len(chat.text.split()),
-        "completion_tokens": len(words),
+        "completion_tokens": completion.output_tokens or len(words),
     }
     body = {"choices": [{**choice, "finish_reason": completion.finish}], "usage": usage}
     return web.Response(body=orjson.dumps(body), content_type="application/json")

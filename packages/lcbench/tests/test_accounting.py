@@ -54,7 +54,7 @@ def test_cut_off_thinking_is_no_answer_and_is_reported(run, server):
 
 
 def test_only_the_official_rule_reads_a_cut_off_answer(run, server):
-    override(server, lambda chat: Completion("So far I have 140", finish="length"))
+    override(server, lambda chat: chat.images and Completion("So far I have 140", finish="length"))
     result = run("geoqa", "geoqa").json
     assert (result["official"]["accuracy"], result["strict"]["accuracy"]) == (50, 0)
 
@@ -80,7 +80,7 @@ def test_a_changed_reply_is_judged_again(run, lcbench, server, data):
 def test_replies_are_stored_whole(run, server):
     reply = "https://example.org/" + "=x\t\r\n\u2028é" * 10_000
     override(server, lambda chat: reply)
-    run("tablevqa", "tables")
+    run("tablevqa", "tables", "--max-tokens", 20_000)
     assert {row.response for row in Result.load(Path("out")).rows} == {reply}
 
 

@@ -10,6 +10,8 @@ import vlmcall
 from fake_server import FakeServer, within_context
 from teachers import write_pdf
 
+LISTED = {"owned_by": "vllm", "root": "tests/fake", "max_model_len": 1000}
+
 
 @pytest.fixture
 def evaluate(tmp_path):
@@ -36,7 +38,7 @@ def reader(chat):
 
 
 async def test_a_document_is_lowered_to_fit_and_the_result_says_so(evaluate, tmp_path):
-    with FakeServer(within_context(reader, 1000)) as server:
+    with FakeServer(within_context(reader, 1000), card=LISTED) as server:
         result = await evaluate(server)
         assert (result.strict["accuracy"], result.protocol["questions_lowered"]) == (100, 2)
         assert "down to 96 px" in result.notes[-1]
@@ -65,7 +67,7 @@ async def test_over_max_pages_a_part_has_its_true_page_numbers(parts, accuracy, 
 
 
 async def test_replies_that_were_collected_are_scored_without_another_call(evaluate, tmp_path):
-    with FakeServer(within_context(reader, 1000)) as server:
+    with FakeServer(within_context(reader, 1000), card=LISTED) as server:
         await evaluate(
             server, lcbench.collect_replies, judge=vlmcall.ModelSpec(base_url="http://127.0.0.1:1")
         )

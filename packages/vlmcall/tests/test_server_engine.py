@@ -12,6 +12,7 @@ from vlmcall.server import engine
 
 HELLO = Request((user("Hello"),))
 HOSTED = {"owned_by": "openai"}
+LISTED = {"owned_by": "vllm", "root": "tests/fake", "max_model_len": 8192}
 
 
 async def test_labels_and_images_keep_their_order_and_every_sampling_field_is_sent(serve, connect):
@@ -98,7 +99,11 @@ async def test_retry_after_and_the_rate_limit_are_kept(serve, connect):
     ("failure", "kind", "words"),
     [
         (Failure(429, "insufficient_quota"), vlmcall.ModelError, "out of credit"),
-        (Failure(401, "bad key sk-secret"), vlmcall.ModelError, r"key \(401\); set .* OPENAI_API_KEY$"),
+        (
+            Failure(401, "bad key sk-secret"),
+            vlmcall.ModelError,
+            r"key \(401\); .* --api-key-env ",
+        ),
         (Failure(400, "At most 2 image(s) may be provided"), vlmcall.ModelError, "--limit-mm-per-prompt"),
         (Failure(400, "maximum context length is 2048 tokens"), vlmcall.RequestRefused, "^too long"),
         (Failure(400, "Failed to load image"), vlmcall.RequestRefused, "Failed to load image"),
@@ -127,7 +132,7 @@ async def test_lasting_failures_are_not_tried_again(failure, kind, words, serve,
     ],
 )
 async def test_a_prompt_that_is_too_long_says_by_how_much(status, message, tokens, limit, serve, connect):
-    server = serve([Failure(status, message)], card={"owned_by": "vllm", "max_model_len": 8192})
+    server = serve([Failure(status, message)], card=LISTED)
     async with connect(server) as client:
         with pytest.raises(vlmcall.TooLong, match=r"^too long for the model's context") as caught:
             await client.reply(HELLO)
@@ -144,12 +149,12 @@ async def test_fields_that_a_hosted_api_refuses_are_left_out(serve, connect):
     server = serve(respond, card=HOSTED)
     async with connect(server) as client:
         assert (await client.reply(Request(HELLO.messages, schema={"type": "object"}))).text == "{}"
-    assert server.requests[-1].body.keys() == {"model", "messages", "temperature", "top_p", "max_tokens"}
+    assert server.requests[-1].body.keys() == {"model", "messages", "temperature", "max_tokens"}
 
 
 async def test_a_budget_above_the_context_is_lowered_to_it(serve, connect):
     """vLLM refuses a larger one, and reads a raw completion's null as 16."""
-    server = serve(["ok"], card={"owned_by": "vllm", "max_model_len": 8192})
+    server = serve(["ok"], card=LISTED)
     async with connect(server) as client:
         await client.reply(Request(HELLO.messages, Sampling(max_tokens=48_000)))
         await client.reply(Request(prompt="Q:", sampling=Sampling(max_tokens=48_000)))
@@ -216,7 +221,7 @@ async def test_wrong_servers_and_models_are_refused_at_once(serve, connect):
 async def test_the_key_is_sent_and_never_stored(serve, connect, monkeypatch, tmp_path):
     monkeypatch.setenv("OPENAI_API_KEY", "sk-secret")
     server = serve(["ok"])
-    async with connect(server) as client:
+    async with connect(server, api_key_env="OPENAI_API_KEY") as client:
         await client.reply(HELLO)
     assert server.requests[0].headers["Authorization"] == "Bearer sk-secret"
     assert not any(b"sk-secret" in path.read_bytes() for path in tmp_path.iterdir())

@@ -18,6 +18,9 @@ _ROLES: dict[str, Role] = {"traces": "teacher", "questions": "writer", "votes": 
 # The file that each chain of stages starts from. Both the teacher's chains read the problems.
 _CHAINS = {"sources": ("problems", "traces"), "problems": ("questions", "votes")}
 
+Contexts = dict[str, int | None]
+"""In tokens, by role."""
+
 
 def streamed(recipe: Recipe, stages: Sequence[str]) -> list[str]:
     """Those of `stages` that go through the problems one by one."""
@@ -28,10 +31,14 @@ def _specs(recipe: Recipe, stages: Sequence[str]) -> dict[str, vlmcall.ModelSpec
     return {stage: recipe.spec(_ROLES[stage]) for stage in streamed(recipe, stages) if stage in _ROLES}
 
 
-async def connect(run: runkit.Run, shop: Workshop, stages: Sequence[str]) -> None:
+async def connect(run: runkit.Run, shop: Workshop, stages: Sequence[str]) -> Contexts:
     """Look the models up, and note whose weights they are."""
+    contexts: Contexts = {}
     for stage, spec in _specs(shop.recipe, stages).items():
-        run.remember({runkit.fingerprint(spec): (await shop.client(_ROLES[stage])).identity})
+        client = await shop.client(_ROLES[stage])
+        run.remember({runkit.fingerprint(spec): client.identity})
+        contexts[_ROLES[stage]] = client.stated_context
+    return contexts
 
 
 def is_finished(run: runkit.Run, shop: Workshop, stages: Sequence[str]) -> bool:
@@ -42,13 +49,22 @@ def is_finished(run: runkit.Run, shop: Workshop, stages: Sequence[str]) -> bool:
     )
 
 
-async def stream(run: runkit.Run, shop: Workshop, stages: Sequence[str], ray_address: str | None) -> None:
+async def stream(
+    run: runkit.Run,
+    shop: Workshop,
+    stages: Sequence[str],
+    ray_address: str | None = None,
+    contexts: Contexts | None = None,
+) -> None:
+    """Without `contexts` the models are away, and work that they might now do better stands."""
     with contextlib.closing(vlmcall.ReplyStore(shop.layout.replies)) as store:
-        for flow in _flows(run, shop, stages):
-            await replace(flow, shared=store, ray_address=ray_address).run(run)
+        for flow in _flows(run, shop, stages, store):
+            await replace(flow, shared=store, ray_address=ray_address, limits=contexts).run(run)
 
 
-def _flows(run: runkit.Run, shop: Workshop, stages: Sequence[str]) -> Iterator[runkit.Flow[Workshop]]:
+def _flows(
+    run: runkit.Run, shop: Workshop, stages: Sequence[str], store: vlmcall.ReplyStore | None = None
+) -> Iterator[runkit.Flow[Workshop]]:
     recipe, layout, specs = shop.recipe, shop.layout, _specs(shop.recipe, stages)
     local_models = len({runkit.fingerprint(spec) for spec in specs.values() if not spec.urls})
     work_and_settings = {
@@ -61,7 +77,8 @@ def _flows(run: runkit.Run, shop: Workshop, stages: Sequence[str]) -> Iterator[r
     def step(stage: str) -> runkit.Step[Workshop]:
         work, settings = work_and_settings[stage]
         weights = run.remembered()[runkit.fingerprint(specs[stage])] if stage in specs else None
-        return runkit.Step(stage, layout.data(stage), work, [settings, weights], recipe.max_drop_share)
+        audit = functools.partial(store.had_setbacks, [_ROLES[stage]]) if store and stage in specs else None
+        return runkit.Step(stage, layout.data(stage), work, [settings, weights], recipe.max_drop_share, audit)
 
     for source, chain in _CHAINS.items():
         yield runkit.Flow(
@@ -75,6 +92,7 @@ def _flows(run: runkit.Run, shop: Workshop, stages: Sequence[str]) -> Iterator[r
             concurrency=recipe.diagrams_at_once,
             local_models=local_models,
             unit_name="diagram",
+            limits=None,
         )
 
 

@@ -33,6 +33,7 @@ class Pipeline:
         recipe: str | Path | None = None,
         model: str | None = None,
         base_url: str | None = None,
+        api_key_env: str | None = None,
         student: str | None = None,
         tests: Sequence[str | Path] = (),
         ray: str | None = None,
@@ -46,7 +47,7 @@ class Pipeline:
             "tests": [locate_test(test, Path.cwd()) for test in tests],
             "recipe": recipe and str(runkit.find_recipe(str(recipe), RECIPES)),
         }
-        given |= {"model": model, "base_url": base_url, "student": student}
+        given |= {"model": model, "base_url": base_url, "api_key_env": api_key_env, "student": student}
         self.arguments = runkit.validate(Arguments, given, "the arguments").over(folder)
         self.defaults = runkit.Defaults.of(Recipe, RECIPES, folder)
         self.recipe = self.recipe_with()
@@ -86,9 +87,9 @@ class Pipeline:
             source = self.arguments.problems or str(layout.home / "sample" / "train.jsonl")
             write_sources(source, layout, recipe.max_side, tests)
             shop = Workshop(recipe, layout, models)
-            outage = None
+            outage = contexts = None
             try:
-                await building.connect(run, shop, stages)
+                contexts = await building.connect(run, shop, stages)
             except vlmcall.ModelError as error:
                 # Training may need the GPUs that the teacher's server had.
                 if "train" not in stages or not run.remembered():
@@ -96,7 +97,7 @@ class Pipeline:
                 outage = error
             if "train" in stages:
                 student.check(recipe, layout)
-            await building.stream(run, shop, ["problems"], None)
+            await building.stream(run, shop, ["problems"])
             if outage:
                 if not building.is_finished(run, shop, stages):
                     raise outage
@@ -105,7 +106,7 @@ class Pipeline:
             self.arguments.save(layout.folder)
             if "train" in stages and not tests.sets:
                 holdout.hold_out(run, recipe, layout)
-            await building.stream(run, shop, stages, self.ray)
+            await building.stream(run, shop, stages, self.ray, contexts)
         return tests
 
     def summary(self, recipe: Recipe, stages: Sequence[str]) -> Summary:

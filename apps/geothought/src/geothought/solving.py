@@ -29,6 +29,7 @@ def solve(
     *,
     model: str | None = None,
     base_url: str | None = None,
+    api_key_env: str | None = None,
     recipe: str | None = None,
     continue_from: str | None = None,
     max_tokens: int = Evaluation().max_tokens,
@@ -39,7 +40,9 @@ def solve(
     start = (continue_from or "").strip().removeprefix("<think>").strip()
     if "</think>" in start:
         raise runkit.UserError("the thinking to continue from is already closed; end it before </think>")
-    settings = choose_recipe(Arguments(recipe=recipe, model=model, base_url=base_url))
+    settings = choose_recipe(
+        Arguments(recipe=recipe, model=model, base_url=base_url, api_key_env=api_key_env)
+    )
     sampling = vlmcall.Sampling(max_tokens=max_tokens)
     request = solving_request(_diagram(Path(image), settings), question, settings.examples.system, sampling)
     return asyncio.run(_solve(settings, request, start and f"<think>{tracefmt.escape_tags(start)}"))
@@ -56,7 +59,7 @@ def _diagram(path: Path, recipe: Recipe) -> vlmcall.Image:
 
 
 async def _solve(recipe: Recipe, request: vlmcall.Request, prefill: str) -> Solution:
-    async with vlmcall.Models() as models:
+    async with vlmcall.Models(fresh=True) as models:
         client = await models.client(recipe.model)
 
         async def continuing(prefill: str) -> tracefmt.ParsedReply:

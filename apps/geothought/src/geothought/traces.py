@@ -30,9 +30,12 @@ async def _sample(
         solving_request(image, question, settings.prompt, sampling), regex=settings.pattern, sample=index
     )
     reply = await (await shop.client("teacher")).reply(request)
+    if reply.is_blank and reply.setback:  # neither a wrong answer nor a vote
+        raise runkit.Dropped(reply.setback)
     if settings.pattern and (found := re.fullmatch(settings.pattern, reply.text.strip())):
         return replace(reply, text=f"<answer>{found[1]}</answer>", reasoning=found[0])
-    return reply
+    parsed = tracefmt.parse_reply(reply.text, reasoning=reply.reasoning, cut_off=reply.cut_off)
+    return reply if parsed.problem else replace(reply, text=parsed.answer, reasoning=parsed.thinking)
 
 
 def _trace(reply: vlmcall.Reply) -> dict[str, str]:

@@ -33,6 +33,7 @@ def ask(
     *,
     model: str | None = None,
     base_url: str | None = None,
+    api_key_env: str | None = None,
     recipe: str | None = None,
     retrieve: bool = False,
     cot: bool = True,
@@ -44,7 +45,11 @@ def ask(
     if not question.strip():
         raise runkit.UserError("the question is empty")
     source = pagescore.Source.at(document)
-    settings = choose_recipe(Arguments(paths=(source.path,), recipe=recipe, model=model, base_url=base_url))
+    settings = choose_recipe(
+        Arguments(
+            paths=(source.path,), recipe=recipe, model=model, base_url=base_url, api_key_env=api_key_env
+        )
+    )
     return asyncio.run(_ask(source, question, settings, retrieve, cot))
 
 
@@ -64,7 +69,7 @@ async def _ask(source: pagescore.Source, question: str, recipe: Recipe, retrieve
             raise runkit.UserError(f"{source.path}: {error}") from error
         return PageImages(document, side, lambda lower: renderer.render(source, max_side=lower))
 
-    async with vlmcall.Models() as models, renderer:
+    async with vlmcall.Models(fresh=True) as models, renderer:
         client = await models.client(recipe.spec("visual_teacher") if retrieve else recipe.model)
         if not client.in_process and recipe.suit_machine:
             # The limits that suit this machine do not bind a server.

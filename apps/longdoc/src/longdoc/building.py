@@ -8,6 +8,7 @@ from typing import Any
 import runkit
 import vlmcall
 from longdoc import answers, documents, examples, prompts, questions, scores
+from longdoc.capacity import check_capacity
 from longdoc.layout import Layout
 from longdoc.recipe import Recipe, Role
 from longdoc.workshop import Workshop, open_workshop
@@ -48,11 +49,12 @@ class Build:
 
     async def run(self, run: runkit.Run, clients: dict[Role, vlmcall.Client]) -> None:
         run.remember({self._key(role): client.identity for role, client in clients.items()})
-        flow = self._flow(run.remembered())
-        if flow.has_work(run):
-            await self._check_images(clients)
+        limits = {str(role): client.stated_context for role, client in clients.items()}
         with contextlib.closing(vlmcall.ReplyStore(self.layout.replies)) as store:
-            await replace(flow, shared=store).run(run)
+            flow = replace(self._flow(run.remembered(), store), shared=store, limits=limits)
+            if flow.has_work(run):
+                await check_capacity(self.recipe, clients)
+            await flow.run(run)
 
     def is_finished(self, run: runkit.Run) -> bool:
         """Whether every stage is current for the models as they were last seen. It needs no server."""
@@ -66,11 +68,13 @@ class Build:
     def _local_models(self, roles: list[Role]) -> int:
         return len({self._key(role) for role in roles if not self.recipe.spec(role).urls})
 
-    def _flow(self, identities: dict[str, str]) -> runkit.Flow[Workshop]:
+    def _flow(
+        self, identities: dict[str, str], store: vlmcall.ReplyStore | None = None
+    ) -> runkit.Flow[Workshop]:
         local_models = self._local_models(self.all_roles())
         return runkit.Flow(
             self.layout.data("sources" if "documents" in self.stages else "questions"),
-            self._steps(identities),
+            self._steps(identities, store),
             "doc_id",
             functools.partial(open_workshop, self.recipe, self.layout),
             # A model here caches the features of only so many pages.
@@ -78,21 +82,12 @@ class Build:
             local_models=local_models,
             ray_address=self.ray_address,
             unit_name="document",
+            limits=None,
         )
 
-    async def _check_images(self, clients: dict[Role, vlmcall.Client]) -> None:
-        recipe = self.recipe
-        most = (
-            min(recipe.scoring.top_k, recipe.pages.max_pages)
-            if recipe.scores_pages
-            else recipe.pages.max_pages
-        )
-        counts = {"writer": recipe.questions.max_source_pages, "extractor": 1, "text_teacher": 0}
-        for role, client in clients.items():
-            if count := counts.get(role, most):
-                await client.check_images(count)
-
-    def _steps(self, identities: dict[str, str]) -> list[runkit.Step[Workshop]]:
+    def _steps(
+        self, identities: dict[str, str], store: vlmcall.ReplyStore | None
+    ) -> list[runkit.Step[Workshop]]:
         recipe = self.recipe
         corpus = [
             runkit.file_digest(self.layout.data("sources")),
@@ -118,5 +113,6 @@ class Build:
                 work = answers.answer_second_pass
             # A bad file stops no other, however many there are.
             share = 1 if stage == "documents" else recipe.max_drop_share
-            steps.append(runkit.Step(stage, self.layout.data(stage), work, depends_on, share))
+            audit = functools.partial(store.had_setbacks, roles) if store else None
+            steps.append(runkit.Step(stage, self.layout.data(stage), work, depends_on, share, audit))
         return steps

@@ -29,6 +29,7 @@ class Pipeline:
         recipe: str | Path | None = None,
         model: str | None = None,
         base_url: str | None = None,
+        api_key_env: str | None = None,
         student: str | None = None,
         questions: str | Path | None = None,
         exclude: Sequence[str | Path] = (),
@@ -42,6 +43,7 @@ class Pipeline:
             "exclude": exclude,
             "model": model,
             "base_url": base_url,
+            "api_key_env": api_key_env,
         }
         given |= {"student": student, "recipe": recipe and str(runkit.find_recipe(str(recipe), RECIPES))}
         self.arguments = runkit.validate(Arguments, given, "the arguments").over(folder)

@@ -9,11 +9,12 @@ from pathlib import Path
 
 import runkit
 from lcbench.benchmark import Benchmark, Prompt, Question
-from lcbench.grading import Pairs
+from lcbench.grading import MISFILED, Pairs, cut_off_untagged, settle_thinking
 from lcbench.pages import Pages
 from lcbench.results import Outcome
 from runkit import Dropped, Row, Unfinished
 from tracefmt import COT
+from tracefmt.thinking import starts_in_thinking
 from vlmcall import (
     Client,
     Image,
@@ -31,6 +32,8 @@ from vlmcall import (
 COT_TOKENS = 48 * 1024
 MAX_PICTURES = 3
 PAGE_SIDE = 1024
+# Enough for a model that thinks to finish its thoughts about a greeting.
+GREETING_TOKENS = 2048
 
 
 async def ask_all(name: str, benchmark: Benchmark, client: Client, pairs: Pairs, out: Path) -> Row:
@@ -38,6 +41,8 @@ async def ask_all(name: str, benchmark: Benchmark, client: Client, pairs: Pairs,
     benchmark.prepare([question for question, _ in pairs], client.name)
     asker = _Asker(benchmark, client, pairs, out, chat=await _needs_chat(benchmark, client))
     await asker.ask_all(name)
+    asker.settle_setbacks(len(pairs))
+    settle_thinking(benchmark, pairs, asker.in_chat and await _opens_thinking(client, pairs))
     rows = [row for _, row in pairs]
     if sides := [row.lowered_to for row in rows if row.lowered_to]:
         benchmark.note(
@@ -50,6 +55,30 @@ async def ask_all(name: str, benchmark: Benchmark, client: Client, pairs: Pairs,
             "so the model saw a part, chosen to hold the evidence pages where they are known."
         )
     return asker.protocol(rows)
+
+
+async def _opens_thinking(client: Client, pairs: Pairs) -> bool:
+    """Whether the chat template opens the thinking. Whole replies show it by their tags."""
+    if not (doubtful := cut_off_untagged(pairs)):
+        return False
+    if (known := client.opens_thinking()) is not None:
+        return known
+    if any(row.reasoning or (row.response and not row.cut_off) for _, row in pairs):
+        return False
+    try:
+        reply = await client.reply(Request((user("Hello"),), Sampling(max_tokens=GREETING_TOKENS)))
+    except (Dropped, Unfinished) as error:
+        cause = str(error)
+    else:
+        if starts_in_thinking(reply.text) or reply.reasoning or not (reply.cut_off or reply.is_blank):
+            return starts_in_thinking(reply.text)
+        cause = "not even a greeting got a whole reply"
+    for row in doubtful:
+        row.reasoning, row.response = row.response or "", None
+        row.problem = (
+            f"cut off, perhaps while it was thinking: {cause}; raise --max-tokens, or use --no-thinking"
+        )
+    return False
 
 
 async def _needs_chat(benchmark: Benchmark, client: Client) -> bool:
@@ -76,8 +105,10 @@ class _Asker:
         self._by_document: dict[object, list[tuple[Question, Outcome]]] = {}
         for pair in pairs:
             self._by_document.setdefault(pair[0].document or tuple(pair[0].images[:1]), []).append(pair)
+        self.in_chat = chat or not benchmark.has_cues
+        self._setbacks: list[tuple[Outcome, Reply]] = []
         self._parts = functools.cache(self._choose_parts)
-        # Kept, so that a second run finds its stored replies without the model's refusals.
+        # Kept, so that a second run with the same context finds its stored replies without the refusals.
         self._views_file = out / ".stages" / "views-1.json"
         self._views = runkit.read_json(self._views_file) if self._views_file.exists() else {}
 
@@ -112,6 +143,30 @@ class _Asker:
             reply = await self._client.reply(self._request(prompt))
         row.response, row.reasoning, row.cut_off = reply.text, reply.reasoning, reply.cut_off
         row.output_tokens = reply.output_tokens or (None if reply.text else 0)  # some servers do not count
+        if reply.setback:
+            self._setbacks.append((row, reply))
+
+    def settle_setbacks(self, total: int) -> None:
+        """A blank reply is the server's fault, until it proves to be the model's: rare, and given again."""
+        blank = [(row, reply) for row, reply in self._setbacks if reply.is_blank]
+        empty = 0
+        for row, reply in blank:
+            # After a cue, a model may well stop at once.
+            if len(blank) > total / 2 or (self.in_chat and not reply.is_repeated):
+                row.problem = MISFILED if reply.reasoning else "the server's reply is empty"
+                row.response = None  # nor is it a prediction for `lcbench score`
+            elif not reply.reasoning:
+                empty += 1
+        if empty:
+            self._benchmark.note(f"{empty} replies are empty, and score 0. Each run asks for them again.")
+        if short := self._cut_short():
+            self._benchmark.note(
+                f"{len(short)} replies were cut before the token limit, by the context or the server, the "
+                f"shortest at {min(short)} tokens. A server with more room is asked for them again."
+            )
+
+    def _cut_short(self) -> list[int]:
+        return [reply.output_tokens for _, reply in self._setbacks if reply.cut_off]
 
     async def _ask_about_document(self, question: Question, path: Path, row: Outcome, pages: Pages) -> Reply:
         from pagescore import View, fit_document
@@ -133,11 +188,11 @@ class _Asker:
         whole, client = View(side, min(count, self._max_pages or count)), self._client
         full = await request_for(whole)
         key = runkit.fingerprint(
-            client.identity, client.context_tokens, full.digest, self._max_tokens, in_parts
+            client.identity, client.stated_context, full.digest, self._max_tokens, in_parts
         )
         start = View(*self._views.get(key, whole))
         view, reply = await fit_document(client, request_for, whole, may_cut=in_parts, start=start)
-        if view != start:
+        if view != start and client.stated_context:
             self._views[key] = view
             runkit.write_json(self._views_file, self._views)
         return reply
@@ -191,6 +246,8 @@ class _Asker:
             "pages_cut": sum(row.pages_cut for row in rows),
             "questions_cut": sum(bool(row.pages_cut or row.text_cut) for row in rows),
             **({"questions_lowered": lowered} if lowered else {}),
+            **({"replies_cut_short": len(short)} if (short := self._cut_short()) else {}),
+            **settings.model.model_dump(include={"thinking", "extra_body"}, exclude_defaults=True),
             **({"parts": True} if settings.parts else {}),
             **({"image_size": list(settings.image_size)} if settings.image_size else {}),
             **({} if settings.page_labels else {"page_labels": False}),

@@ -25,6 +25,7 @@ _shared_options = runkit.options(
     click.option("--data", type=PATH, help="The benchmark's file or folder. Default: download it."),
     click.option("--judge", help="The model that reads replies, where the benchmark has one."),
     click.option("--judge-base-url", help="The judge's server, if it is not --base-url."),
+    click.option("--judge-api-key-env", metavar="NAME", help="The variable that holds the judge's key."),
     click.option("--limit", type=int, help="Questions to draw; for each task, where there are tasks."),
     click.option("--seed", type=int, help="Decides which questions are drawn. Default: 0."),
     click.option("--task", "tasks", multiple=True, help="Only this task or category; repeatable."),
@@ -47,6 +48,7 @@ def main() -> None:
 @runkit.model_options
 @click.option("--out", type=PATH, required=True, help="The folder for replies, scores and the report.")
 @click.option("--cot/--no-cot", default=None, help="Put <cot> in the system prompt and allow 48K tokens.")
+@click.option("--thinking/--no-thinking", default=None, help="For a hybrid model. Default: its own choice.")
 @click.option("--system", help="The system prompt, in place of the benchmark's.")
 @click.option("--chat/--no-chat", default=None, help="Ask in chat, with no raw completion or prefill.")
 @click.option("--max-pages", type=int, help="Show only a document's first pages.")
@@ -72,6 +74,7 @@ def run(benchmark: str, as_json: bool, **options: Any) -> None:
 @_shared_options
 @click.option("--predictions", type=PATH, required=True, help="JSONL: key fields, response, maybe pred.")
 @click.option("--base-url", help="The judge's server.")
+@runkit.api_key_option
 @click.option("--out", type=PATH, help="Keep the scores and a report here, for `lcbench compare`.")
 def score(benchmark: str, predictions: Path, as_json: bool, **options: Any) -> None:
     """Score replies that you already have."""
@@ -80,6 +83,8 @@ def score(benchmark: str, predictions: Path, as_json: bool, **options: Any) -> N
     from lcbench import scoring
 
     options["judge_base_url"] = options["judge_base_url"] or options["base_url"]
+    if options["judge_base_url"] and not options["base_url"]:  # the judge's is the only server here
+        options["judge_api_key_env"] = options["judge_api_key_env"] or options["api_key_env"]
     settings = _settings(**options)
 
     async def work() -> Result:
@@ -142,8 +147,11 @@ def _settings(
     recipe: Path | None,
     judge: str | None,
     judge_base_url: str | None,
+    judge_api_key_env: str | None,
     base_url: str | None,
+    api_key_env: str | None,
     model: str | None = None,
+    thinking: bool | None = None,
     **options: Any,
 ) -> Evaluation:
     from lcbench.settings import Evaluation
@@ -151,12 +159,14 @@ def _settings(
     stored = runkit.read_toml(recipe) if recipe else {}
     options["lengths"] = tuple(length.lower() for length in options["lengths"])
     given = {name: value for name, value in options.items() if value != ()}
-    given["model"] = {"name": model, "base_url": base_url}
-    if judge or judge_base_url:
-        given["judge"] = {
-            "name": judge,
-            "base_url": judge_base_url or (None if "judge" in stored else base_url),
-        }
+    stored["model"] = own = runkit.with_model_options(stored.get("model"), model, base_url, api_key_env)
+    given["model"] = {"thinking": thinking}
+    if judge or judge_base_url or (judge_api_key_env and "judge" in stored):
+        url = judge_base_url or (None if "judge" in stored else base_url)
+        stored["judge"] = runkit.with_model_options(stored.get("judge"), judge, url, judge_api_key_env)
+    table = stored.get("judge")
+    if isinstance(table, dict) and "api_key_env" in own and table.get("base_url") == own.get("base_url"):
+        table.setdefault("api_key_env", own["api_key_env"])  # one server has one key
     return runkit.validate(Evaluation, runkit.overlay(stored, given), recipe or "options")
 
 

@@ -13,11 +13,13 @@ from lcbench.judging import Judge
 from lcbench.results import Outcome
 from runkit import Dropped, Row, Unfinished, UserError
 from tracefmt import parse_reply
+from tracefmt.thinking import split_thinking, starts_in_thinking
 
 if TYPE_CHECKING:
     from vlmcall import Client
 
 JUDGE_ATTEMPTS = 3
+MISFILED = "the server filed the whole reply as reasoning: mend its parser"
 # Marks that say what kind of row it is, and give no credit.
 _COUNTS = ("answerable", "answered")
 Pairs = Sequence[tuple[Question, Outcome]]
@@ -29,24 +31,29 @@ def pending(question: Question) -> Outcome:
     )
 
 
-def settle_thinking(benchmark: Benchmark, pairs: Pairs) -> None:
+def settle_thinking(benchmark: Benchmark, pairs: Pairs, opens_thinking: bool = False) -> None:
     """Find what only the run as a whole shows: where its thinking opens, and whether it was filed wrongly."""
-    replied = [row for _, row in pairs if row.response is not None]
+    replied = [row for _, row in pairs if row.response is not None and not row.problem]
     # Where the chat template opens the thinking, a reply that is cut off inside it holds no tag at all.
-    if any("</think>" in text and "<think>" not in text for text in (row.response or "" for row in replied)):
-        for row in replied:
-            if row.cut_off and not row.reasoning and "</think>" not in (row.response or ""):
-                row.reasoning, row.response = row.response or "", ""
+    if (untagged := cut_off_untagged(pairs)) and (
+        opens_thinking or any(starts_in_thinking(row.response or "") for row in replied)
+    ):
+        for row in untagged:
+            row.reasoning, row.response = row.response or "", ""
     misfiled = [
         row for row in replied if row.reasoning and not row.cut_off and not (row.response or "").strip()
     ]
     if len(misfiled) > len(replied) / 2:
         for row in misfiled:
-            row.problem = (
-                "the server filed the whole reply as reasoning: mend its parser, and set a new revision"
-            )
+            row.problem = MISFILED
     elif misfiled:
         benchmark.note(f"{len(misfiled)} replies end after their thinking with no answer, and score 0.")
+
+
+def cut_off_untagged(pairs: Pairs) -> list[Outcome]:
+    """Rows whose reply is either the start of an answer, or of thinking that the chat template opened."""
+    cut = (row for _, row in pairs if row.cut_off and row.response and not row.reasoning)
+    return [row for row in cut if split_thinking(row.response or "").answer == row.response]
 
 
 def read_answer(row: Outcome) -> str:

@@ -5,7 +5,7 @@ from pathlib import Path
 import runkit
 from lcbench.asking import ask_all
 from lcbench.benchmark import Benchmark, Question, find_benchmark
-from lcbench.grading import awaiting_judge, data_protocol, grade_all, judge_all, pending, settle_thinking
+from lcbench.grading import awaiting_judge, data_protocol, grade_all, judge_all, pending
 from lcbench.pages import files_digest
 from lcbench.results import Incomplete, Result, check_folder
 from lcbench.settings import Evaluation
@@ -29,7 +29,6 @@ async def evaluate(name: str, models: Models, settings: Evaluation) -> Result:
         if judge and judge.identity == client.identity:
             benchmark.note("The model judged its own replies; use one --judge for runs that you compare.")
         protocol |= await ask_all(name, benchmark, client, pairs, out)
-        settle_thinking(benchmark, pairs)
         if not judge or judge.identity != client.identity:
             await client.release()
         if judge and awaiting_judge(benchmark, pairs):

@@ -51,6 +51,7 @@ def render(**options: Any) -> None:
 @click.argument("path", type=click.Path(path_type=Path))
 @click.option("-q", "--question", "questions", multiple=True, required=True, help="Can be repeated.")
 @runkit.model_options
+@click.option("--thinking/--no-thinking", default=None, help="For a hybrid model.  [default: off]")
 @click.option("--top-k", type=positive, default=24, show_default=True, help="How many pages to keep.")
 @click.option("--threshold", type=float, default=1.0, show_default=True, help="The least score to keep.")
 @click.option("--scores-first", is_flag=True, help="Score all pages, then get evidence for the top only.")

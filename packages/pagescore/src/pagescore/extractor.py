@@ -62,7 +62,9 @@ def page_request(
     # One seed for all requests would give every page the same luck.
     seed = zlib.crc32(f"{scoring.seed} {page} {question.text}".encode(errors="replace")) >> 2
     sampling = vlmcall.Sampling(temperature=scoring.temperature, max_tokens=scoring.max_tokens, seed=seed)
-    return vlmcall.Request((vlmcall.user(image, prompt),), sampling, schema=_schema(ask, scoring, quotes))
+    schema = _schema(ask, scoring, quotes)
+    # Thinking about every page would cost many times the reply. The model's own setting overrides this.
+    return vlmcall.Request((vlmcall.user(image, prompt),), sampling, schema=schema, thinking=False)
 
 
 def _prompt(ask: Ask, limit: int, quoting: bool) -> str:

@@ -10,6 +10,7 @@ import tracefmt
 import vlmcall
 from pagescore.extractor import Ask
 from pagescore.prompts import EVIDENCE, SCORE
+from tracefmt.replies import without_marks
 
 # Models write LaTeX in JSON without doubling its backslashes: `\frac` would decode to a form feed and "rac".
 _LATEX = (
@@ -40,7 +41,7 @@ def read_finding(
     is_bare = reply.text.lstrip().startswith(("{", "```")) and not reply.cut_off
     if parsed.problem and not is_bare:
         raise ValueError(parsed.problem)
-    fields = _json_object(reply.text if is_bare else parsed.answer)
+    fields = _json_object(without_marks(reply.text) if is_bare else parsed.answer)
     for key in ask.value:
         if key not in fields:
             raise ValueError(f"the reply has no '{key}'")

@@ -24,6 +24,8 @@ async def rank(
     questions: Sequence[str],
     model: str | None,
     base_url: str | None,
+    api_key_env: str | None,
+    thinking: bool | None,
     max_side: int | None,
     max_pages: int | None,
     password: str | None,
@@ -40,7 +42,8 @@ async def rank(
         raise runkit.UserError("a question is empty")
     if html and html.exists() and html.samefile(source.path):
         raise runkit.UserError("--html names the document itself; give another name")
-    spec = runkit.validate(vlmcall.ModelSpec, {"name": model, "base_url": base_url}, "options")
+    named = runkit.with_model_options({"thinking": thinking}, model, base_url, api_key_env)
+    spec = runkit.validate(vlmcall.ModelSpec, named, "options")
 
     async with vlmcall.Models(cache and cache / "replies.sqlite") as models:
         client = await models.client(spec, role="extractor")

@@ -1,5 +1,6 @@
 """From a command's arguments to a recipe. A run remembers them, so later commands need only its folder."""
 
+import re
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, Self
@@ -17,6 +18,7 @@ class Arguments(Settings):
     recipe: str | None = None
     model: str | None = None
     base_url: str | None = None
+    api_key_env: str | None = None
     student: str | None = None
 
     def over(self, folder: Path) -> Self:
@@ -30,11 +32,26 @@ class Arguments(Settings):
         if earlier.get("format_version", 1) > self.format_version:
             raise UserError(f"{saved} was written by a later release; upgrade to go on")
         if self.model or self.base_url:
+            if _hosts(self.base_url) != _hosts(earlier.get("base_url")):
+                earlier.pop("api_key_env", None)
             earlier |= {"model": None, "base_url": None}
         return validate(type(self), earlier | given, saved)
 
     def save(self, folder: Path) -> None:
-        write_json(folder / ARGUMENTS_FILE, self.model_dump(mode="json"))
+        unused = set() if self.api_key_env else {"api_key_env"}
+        write_json(folder / ARGUMENTS_FILE, self.model_dump(mode="json", exclude=unused))
+
+
+def with_model_options(table: Any, name: str | None, base_url: str | None, api_key_env: str | None) -> Table:
+    """A recipe's table for a model, under the options. The key of one server does not follow to another."""
+    own = dict(table) if isinstance(table, dict) else {"name": table} if table else {}
+    if base_url and own.get("base_url") and _hosts(base_url) != _hosts(own["base_url"]):
+        own.pop("api_key_env", None)
+    return overlay(own, {"name": name, "base_url": base_url, "api_key_env": api_key_env})
+
+
+def _hosts(urls: object) -> set[str]:
+    return set(re.findall(r"https?://[^/,\s'\"]+", str(urls).lower()))
 
 
 def _absolute(value: Any) -> Any:
@@ -68,15 +85,12 @@ def layered_recipe(
     path = find_recipe(arguments.recipe, shipped) if arguments.recipe else None
     own = read_toml(path) if path else {}
     validate(model, own, path)
-    if isinstance(own.get("model"), str):
-        own["model"] = {"name": own["model"]}
+    own["model"] = with_model_options(
+        own.get("model"), arguments.model, arguments.base_url, arguments.api_key_env
+    )
     if arguments.model:
         own["roles"] = {}
-    options = {
-        "model": {"name": arguments.model, "base_url": arguments.base_url},
-        "student": arguments.student,
-    }
-    own = overlay(own, options, *changes)
+    own = overlay(own, {"student": arguments.student}, *changes)
 
     def resolved(table: Table, source: object) -> Model:
         return validate(model, defaults.under(model, table) if defaults else table, source)

@@ -10,9 +10,12 @@ class Engine(Protocol):
     identity: str
     """Changes whenever the weights do."""
     concurrency: int
-    context_tokens: int | None
 
-    async def generate(self, request: Request) -> Reply: ...
+    @property
+    def context_tokens(self) -> int | None: ...
+
+    async def generate(self, request: Request) -> Reply:
+        """Raises `LessRoom` for a request that it takes only with a lower `max_tokens`."""
 
     async def check_images(self, count: int) -> None:
         """Raise `ModelError` unless one request can show this many images."""

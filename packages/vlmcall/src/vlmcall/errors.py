@@ -15,7 +15,7 @@ class CallFailed(Unfinished):
 
 
 class RequestRefused(Dropped):
-    """This request will never be taken, though others are."""
+    """This request is not taken as things stand, though others are."""
 
 
 class UnusableReply(Dropped):
@@ -34,3 +34,15 @@ class TooLong(RequestRefused):
         super().__init__(reason, detail)
         self.tokens = tokens
         self.limit = limit
+
+
+class TooLongForServer(TooLong):
+    """By a limit that the server does not list, so only asking again can tell whether it still holds."""
+
+
+class LessRoom(Exception):
+    """An engine's word to the client that it takes the request with `max_tokens` at most."""
+
+    def __init__(self, max_tokens: int) -> None:
+        super().__init__(max_tokens)
+        self.max_tokens = max_tokens

@@ -1,5 +1,6 @@
 """How a model in this process reads an image: its pixels, and the size that its processor is asked for."""
 
+import functools
 import io
 from typing import Any
 
@@ -45,6 +46,13 @@ def pixels_of(image: Image) -> Pillow.Image:
     except OSError as error:
         raise RequestRefused("unreadable image", one_line(error)) from error
     return Pillow.alpha_composite(Pillow.new("RGBA", upright.size, "white"), upright).convert("RGB")
+
+
+@functools.lru_cache(maxsize=16)
+def blank_image(size: tuple[int, int]) -> Image:
+    encoded = io.BytesIO()
+    Pillow.new("RGB", size, "white").save(encoded, "JPEG")
+    return Image(encoded.getvalue())
 
 
 def _open(image: Image) -> Pillow.Image:

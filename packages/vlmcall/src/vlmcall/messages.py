@@ -10,6 +10,8 @@ from typing import Any, Literal
 
 from runkit import fingerprint
 
+_MIME_TYPES = {b"\x89P": "image/png", b"RI": "image/webp", b"GI": "image/gif"}
+
 
 @dataclass(frozen=True)
 class Image:
@@ -24,8 +26,28 @@ class Image:
         return self.source if isinstance(self.source, bytes) else self.source.read_bytes()
 
     @cached_property
+    def _facts(self) -> tuple[str, str, int]:
+        data = self.read()
+        return hashlib.sha256(data).hexdigest(), _MIME_TYPES.get(data[:2], "image/jpeg"), len(data)
+
+    @property
     def digest(self) -> str:
-        return hashlib.sha256(self.read()).hexdigest()
+        return self._facts[0]
+
+    @property
+    def mime_type(self) -> str:
+        return self._facts[1]
+
+    @property
+    def byte_count(self) -> int:
+        return self._facts[2]
+
+    @cached_property
+    def size(self) -> tuple[int, int]:
+        """The width and height, when upright."""
+        from vlmcall.images import size_of
+
+        return size_of(self)
 
 
 Part = str | Image
@@ -78,6 +100,16 @@ class Request:
     attempt: int = 0
     """Counts the replies before this one that could not be used."""
     prompt: str | None = None
+    thinking: bool | None = None
+    """Switches a hybrid model's thinking on or off, unless its `ModelSpec` does. None leaves it as it is."""
+    extra_body: Mapping[str, Any] = field(default_factory=dict, hash=False)
+    """Further fields for the server, over those of the `ModelSpec`."""
+
+    @property
+    def text(self) -> str:
+        """All that the prompt says in words."""
+        parts = (part for message in self.messages for part in message.parts if isinstance(part, str))
+        return self.prompt or "\n".join(parts)
 
     @property
     def images(self) -> list[Image]:
@@ -97,7 +129,11 @@ class Request:
         sampling = self.sampling
         draw = [float(sampling.temperature), float(sampling.top_p), sampling.seed, self.sample, self.attempt]
         # A schema's key order is the order of the reply's fields, so it is not sorted away.
-        return fingerprint(messages, self.prompt, json.dumps(self.schema), self.regex, sampling.stop, draw)
+        plain = (messages, self.prompt, json.dumps(self.schema), self.regex, sampling.stop, draw)
+        # A reply to a schema is the same data with or without thinking before it, so a stored one serves.
+        thinking = (self.thinking or None) if self.schema else self.thinking
+        is_plain = thinking is None and not self.extra_body
+        return fingerprint(*plain) if is_plain else fingerprint(*plain, thinking, dict(self.extra_body))
 
     @property
     def seed(self) -> int:
@@ -113,6 +149,15 @@ class Reply:
     finish: str = "stop"
     prompt_tokens: int = 0
     output_tokens: int = 0
+    setback: str = field(default="", compare=False)
+    """Why a mended or larger server might reply better. A later run asks such a reply again."""
+    is_repeated: bool = field(default=False, compare=False)
+    """An earlier run got a blank reply to this request too."""
+
+    @property
+    def is_blank(self) -> bool:
+        """It ended by itself, with nothing but thinking at most."""
+        return not self.cut_off and not self.text.strip()
 
     @property
     def cut_off(self) -> bool:

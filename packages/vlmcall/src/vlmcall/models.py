@@ -6,17 +6,24 @@ from pathlib import Path
 from typing import Self
 
 from runkit import fingerprint
-from vlmcall.client import Client, SharedEngine
+from vlmcall.client import Client
 from vlmcall.defaults import has_gpu
 from vlmcall.engine import Engine
+from vlmcall.recognition import recognise
+from vlmcall.replies import SharedEngine
 from vlmcall.spec import ModelSpec
 from vlmcall.store import ReplyStore
 
 
 class Models:
-    """`store` is a SQLite file or a `ReplyStore`. With none, replies go to the user's cache folder."""
+    """`store` is a SQLite file or a `ReplyStore`. With none, replies go to the user's cache folder.
 
-    def __init__(self, store: Path | ReplyStore | None = None) -> None:
+    With `fresh`, the model is always asked, and its replies are kept only in memory.
+    """
+
+    def __init__(self, store: Path | ReplyStore | None = None, *, fresh: bool = False) -> None:
+        self._is_fresh = fresh
+        store = Path(":memory:") if fresh else store
         self._owns_store = store is None or isinstance(store, Path)
         self._store = ReplyStore(store) if store is None or isinstance(store, Path) else store
         self._engines: dict[str, SharedEngine] = {}
@@ -32,16 +39,27 @@ class Models:
 
     async def client(self, spec: ModelSpec, role: str = "model") -> Client:
         """Check that the model or server is there. Weights load only when a reply is not in the store."""
-        key = fingerprint(spec)
+        key = fingerprint(spec, spec.names_key)
         async with self._opening:
             if key not in self._engines:
-                engine = await _open(spec)
-                shared = SharedEngine(engine, not spec.urls, asyncio.Semaphore(engine.concurrency))
-                if shared.in_process:
-                    # Specs that differ only in spelling or batch size must not load the weights twice.
-                    shared = self._engines.setdefault(fingerprint(engine.identity, spec.vllm), shared)
-                self._engines[key] = shared
-        return Client(self._engines[key], self._store, role)
+                self._engines[key] = await self._share(spec)
+        return Client(self._engines[key], self._store, role, spec)
+
+    async def _share(self, spec: ModelSpec) -> SharedEngine:
+        if not spec.urls:
+            local = SharedEngine(_open_here(spec), in_process=True)
+            # Specs that differ only in spelling or batch size must not load the weights twice.
+            return self._engines.setdefault(fingerprint(local.engine.identity, spec.vllm), local)
+        from vlmcall.server.engine import ServerEngine
+
+        engine = await ServerEngine.connect(spec)
+        try:
+            if engine.is_anonymous and spec.check_weights and not self._is_fresh:
+                engine.identity = await recognise(engine, self._store)
+        except BaseException:
+            await engine.close()
+            raise
+        return SharedEngine(engine, in_process=False)
 
     async def release(self) -> None:
         """Free every in-process model's memory."""
@@ -49,11 +67,7 @@ class Models:
             await shared.engine.close()
 
 
-async def _open(spec: ModelSpec) -> Engine:
-    if spec.urls:
-        from vlmcall.server.engine import ServerEngine
-
-        return await ServerEngine.connect(spec)
+def _open_here(spec: ModelSpec) -> Engine:
     if spec.engine == "vllm" or (spec.engine == "auto" and importlib.util.find_spec("vllm") and has_gpu()):
         from vlmcall.vllm_engine import VllmEngine
 

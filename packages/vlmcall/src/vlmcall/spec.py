@@ -6,6 +6,8 @@ from pydantic import Field, field_validator, model_validator
 
 from runkit import Settings
 
+_OWN_FIELDS = ("model", "messages", "prompt", "stream", "n", "max_tokens", "max_completion_tokens")
+
 
 class ModelSpec(Settings):
     first_keys = (
@@ -20,7 +22,10 @@ class ModelSpec(Settings):
     revision: str | None = None
     """A hub revision. For a server, any label: change it whenever the weights behind the name change."""
     api_key_env: str = "OPENAI_API_KEY"
-    """The environment variable that holds the server's key."""
+    """The environment variable that holds the server's key.
+
+    Unless it is named here, `OPENAI_API_KEY` goes only to OpenAI and to `OPENAI_BASE_URL`.
+    """
     concurrency: int = Field(128, ge=1, le=10_000)
     """Requests under way, for each server."""
     requests_per_minute: float | None = Field(None, gt=0)
@@ -39,6 +44,12 @@ class ModelSpec(Settings):
     """
     vllm: dict[str, Any] = Field(default_factory=dict)
     """Arguments for vLLM in this process, such as `tensor_parallel_size`."""
+    thinking: bool | None = None
+    """On or off, for a hybrid model such as Qwen3.5. Unset: the model's default, but off for page scoring."""
+    extra_body: dict[str, Any] = Field(default_factory=dict)
+    """Further fields for every request, such as `top_k` or `chat_template_kwargs`."""
+    check_weights: bool = True
+    """Ask a server that does not identify its weights a few fixed prompts, to notice when they change."""
 
     @model_validator(mode="before")
     @classmethod
@@ -57,16 +68,30 @@ class ModelSpec(Settings):
                 raise ValueError(f"'{url}' is not a URL such as http://localhost:8000/v1")
         return value
 
+    @field_validator("extra_body")
+    @classmethod
+    def _leaves_the_request_alone(cls, fields: dict[str, Any]) -> dict[str, Any]:
+        if taken := [name for name in _OWN_FIELDS if name in fields]:
+            raise ValueError(f"it cannot hold '{taken[0]}', which each request sets for itself")
+        return fields
+
+    @property
+    def names_key(self) -> bool:
+        """Whether the user chose `api_key_env`, and so allows its key to go to this server."""
+        return "api_key_env" in self.model_fields_set
+
     @property
     def urls(self) -> list[str]:
         return _split(self.base_url)
 
     def with_role(self, role: Self | None) -> Self:
-        """A role's own settings over these. One that names its own server inherits no name and no key."""
+        """A role's own settings over these. One with a server of its own inherits no name and no key."""
         own = role.model_dump(exclude_unset=True) if role else {}
         personal = {"revision"} if "name" in own else set()
         if "base_url" in own:
-            personal = {"name", "revision", "api_key_env"}
+            personal = {"name", "revision"}
+            if _split(own["base_url"]) != self.urls:
+                personal |= {"api_key_env", "extra_body"}
         return type(self)(**self.model_dump(exclude_unset=True, exclude=personal) | own)
 
 

@@ -1,7 +1,8 @@
 """Raw replies in SQLite, written as they arrive, so that none is paid for twice."""
 
+import json
 import sqlite3
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence, Set
 from contextlib import contextmanager
 from dataclasses import asdict, astuple, dataclass
 from pathlib import Path
@@ -9,6 +10,7 @@ from pathlib import Path
 from platformdirs import user_cache_path
 
 from runkit import UserError, print_json, print_table
+from vlmcall.errors import TOO_LONG
 from vlmcall.messages import Reply
 
 STORE_FORMAT = 1
@@ -23,11 +25,31 @@ CREATE TABLE IF NOT EXISTS replies (
 PRAGMA user_version = {STORE_FORMAT};
 """
 # A reply that ended by itself holds under any limit that it fits in; a cut-off one, only under its own.
-_FIND = """
-SELECT text, reasoning, finish, prompt_tokens, output_tokens FROM replies
-WHERE key = :key
+_FOUND = """
+FROM replies WHERE key = :key
   AND (max_tokens = :limit OR finish = 'stop' AND (max_tokens < :limit OR output_tokens BETWEEN 1 AND :limit))
 ORDER BY rowid LIMIT 1
+"""
+_FIND = f"SELECT text, reasoning, finish, prompt_tokens, output_tokens {_FOUND}"
+# The row stays under a key that nothing asks for, as it was paid for.
+_RETIRE = f"UPDATE replies SET key = key || '/' || rowid WHERE rowid = (SELECT rowid {_FOUND})"
+_WEIGHTS = (
+    "CREATE TABLE IF NOT EXISTS weights (server TEXT NOT NULL, identity TEXT PRIMARY KEY, answers TEXT)"
+)
+# Replies that release 0.1.0 took for final, or whose marks and tags it left in its rows.
+_MISREAD = """
+SELECT 1 FROM replies WHERE role = ? AND (
+    finish NOT IN ('stop', 'length') OR finish = 'length' AND output_tokens < max_tokens
+    OR finish = 'stop' AND (trim(text, char(9, 10, 13, 32)) = '' OR output_tokens > max_tokens)
+    OR text GLOB '*<|*' OR text GLOB '?*<think>*' OR text GLOB '*[[]/THINK*' OR text GLOB '*◁/think*'
+    OR text LIKE '%</thought%' OR text LIKE '%</thinking%' OR text LIKE '%</reasoning%'
+    OR text LIKE '%:think>%'
+) LIMIT 1
+"""
+# A server that drops the rest of a prompt reports about a power of two, time and again.
+_TRUNCATED = """
+SELECT avg(prompt_tokens > 1000 AND (((prompt_tokens + 8) / 16) & ((prompt_tokens + 8) / 16 - 1)) = 0) > 0.05
+FROM replies WHERE role = ?
 """
 
 
@@ -55,8 +77,37 @@ class ReplyStore:
 
     async def put(self, key: str, max_tokens: int, role: str, reply: Reply) -> None:
         with self._database() as database:
-            values = (key, max_tokens, role, *astuple(reply))
+            said = (reply.text, reply.reasoning, reply.finish, reply.prompt_tokens, reply.output_tokens)
+            values = (key, max_tokens, role, *said)
             database.execute("INSERT OR IGNORE INTO replies VALUES (?, ?, ?, ?, ?, ?, ?, ?)", values)
+
+    async def retire(self, key: str, max_tokens: int) -> None:
+        """No longer serve the reply that `get` gives. It still counts as spending."""
+        with self._database() as database:
+            database.execute(_RETIRE, {"key": key, "limit": max_tokens})
+
+    async def known_weights(self, server: str) -> dict[str, list[str | None]]:
+        """The weights that have stood behind a name, the latest first, each with its replies' hashes."""
+        with self._database() as database:
+            database.execute(_WEIGHTS)
+            query = "SELECT identity, answers FROM weights WHERE server = ? ORDER BY rowid DESC"
+            return {identity: json.loads(answers) for identity, answers in database.execute(query, [server])}
+
+    async def put_weights(self, server: str, identity: str, answers: Sequence[str | None]) -> None:
+        with self._database() as database:
+            values = (server, identity, json.dumps(answers))
+            database.execute("INSERT OR IGNORE INTO weights VALUES (?, ?, ?)", values)
+
+    def had_setbacks(self, roles: Sequence[str], drop_reasons: Set[str]) -> bool:
+        """For `runkit.Step`: whether a stage of release 0.1.0 that called `roles` may rest on a fault.
+
+        A false alarm costs no call, as the stage is made again from the stored replies.
+        """
+        if roles and drop_reasons & {TOO_LONG, "request refused"}:
+            return True
+        with self._database() as database:
+            checks = (database.execute(query, [role]) for role in roles for query in (_MISREAD, _TRUNCATED))
+            return any(row[0] for rows in checks for row in rows)
 
     def spending(self) -> dict[str, Spending]:
         """What each role has paid for, over all runs that used this store."""

@@ -2,6 +2,7 @@
 
 import asyncio
 import importlib.util
+import json
 import os
 import uuid
 from collections.abc import Callable
@@ -18,6 +19,7 @@ from vlmcall.images import TILING_FAMILIES, tiling_options
 from vlmcall.messages import Message, Reply, Request
 from vlmcall.placement import vllm_placement
 from vlmcall.server.failures import refusal_of
+from vlmcall.server.uploads import Upload
 from vlmcall.server.wire import Dialect, request_body
 from vlmcall.spec import ModelSpec
 
@@ -42,6 +44,7 @@ class VllmEngine:
         self.identity = self._checkpoint.identity(
             ["vllm", spec.vllm.get("quantization"), spec.vllm.get("dtype")]
         )
+        self.folder = self._checkpoint.folder
         self.concurrency = spec.concurrency
         given = spec.vllm.get("max_model_len")
         self.context_tokens = (
@@ -121,11 +124,13 @@ class VllmEngine:
 
         context = llm.model_config.max_model_len
         body = request_body(self._defused(request), Dialect(self.name, "vllm", context))
+        body = json.loads(Upload(body).decode())
         parsed = (ChatCompletionRequest if request.prompt is None else CompletionRequest)(**body)
         limits = parsed.build_tok_params(llm.model_config)
         if request.prompt is None:
             # The request's own method for these takes other arguments in each release.
             turn = parsed.model_dump(include={"add_generation_prompt", "continue_final_message"})
+            turn |= parsed.chat_template_kwargs or {}
             _, [prompt] = await llm.renderer.render_chat_async(
                 [parsed.messages],
                 ChatParams(chat_template_kwargs=turn),

@@ -24,6 +24,7 @@ class TransformersEngine:
         self._spec, self._checkpoint = spec, Checkpoint.find(spec)
         self.name, self.identity = self._checkpoint.name, self._checkpoint.identity("transformers")
         self.context_tokens = self._checkpoint.context_tokens
+        self.folder = self._checkpoint.folder
         self.concurrency = 4 * spec.batch_size
         self._waiting: deque[tuple[Request, Future[Reply]]] = deque()
         self._unanswered: set[Future[Reply]] = set()
@@ -32,6 +33,11 @@ class TransformersEngine:
         self._failure: BaseException | None = None
 
     async def generate(self, request: Request) -> Reply:
+        if unknown := request.extra_body.keys() - {"chat_template_kwargs"}:
+            raise ModelError(
+                f"transformers takes only chat_template_kwargs from extra_body, not '{min(unknown)}'; "
+                "remove it, or use vLLM or a server"
+            )
         reply: Future[Reply] = Future()
         self._unanswered.add(reply)
         try:

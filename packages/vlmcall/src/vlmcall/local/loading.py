@@ -12,6 +12,7 @@ from vlmcall.errors import ModelError
 from vlmcall.images import TILING_FAMILIES, tiling_options
 from vlmcall.messages import Image, Request
 from vlmcall.placement import check_placed, transformers_placement
+from vlmcall.template import template_variables
 
 
 class LoadedModel:
@@ -57,7 +58,11 @@ class LoadedModel:
         prefill = request.is_prefilled
         try:
             text: str = self.processor.apply_chat_template(
-                messages, tokenize=False, add_generation_prompt=not prefill, continue_final_message=prefill
+                messages,
+                tokenize=False,
+                add_generation_prompt=not prefill,
+                continue_final_message=prefill,
+                **template_variables(request, getattr(self.processor, "chat_template", "")),
             )
         except Exception as error:
             name = self.checkpoint.name

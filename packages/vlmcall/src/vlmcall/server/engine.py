@@ -1,19 +1,24 @@
 """One model on one or more servers: routing, rate limits and retries."""
 
 import contextlib
-import io
 import zlib
-from typing import Self
+from collections.abc import Awaitable, Callable
+from functools import partial
+from typing import Self, TypeVar
 
 import tenacity
 from aiolimiter import AsyncLimiter
 
 from runkit import fingerprint, one_line
-from vlmcall.errors import CallFailed, ModelError, RequestRefused, TooLong
-from vlmcall.messages import Image, Reply, Request, Sampling, user
+from vlmcall.errors import CallFailed, LessRoom, ModelError, RequestRefused, TooLong
+from vlmcall.messages import Reply, Request, Sampling, user
+from vlmcall.replies import probe
 from vlmcall.server.failures import Transient, Unreachable
 from vlmcall.server.replica import Replica
+from vlmcall.server.waiting import Waiting
 from vlmcall.spec import ModelSpec
+
+Value = TypeVar("Value")
 
 MAX_BACKOFF_SECONDS = 60
 # After this many requests in a row have used up their tries, the server is down and the rest would only wait.
@@ -29,7 +34,12 @@ class ServerEngine:
         self._pace = AsyncLimiter(1, 60 / rate) if rate else contextlib.nullcontext()
         self.concurrency = spec.concurrency * len(self._replicas)
         self.name = self.identity = ""
-        self.context_tokens: int | None = None
+        self.is_anonymous = False
+        self._waiting = Waiting(" and ".join(replica.url for replica in self._replicas))
+
+    @property
+    def context_tokens(self) -> int | None:
+        return min(filter(None, (replica.context_tokens for replica in self._replicas)), default=None)
 
     @classmethod
     async def connect(cls, spec: ModelSpec) -> Self:
@@ -44,7 +54,7 @@ class ServerEngine:
     async def _identify(self) -> None:
         for replica in self._replicas:
             try:
-                await self._retrying(tries=min(3, self._spec.tries), stop_on=Unreachable)(replica.discover)
+                await self._tried(replica.discover, min(3, self._spec.tries), stop_on=Unreachable)
             except Transient as error:
                 raise ModelError(f"{error}; start the server, or check --base-url") from error
         first = self._replicas[0]
@@ -54,8 +64,7 @@ class ServerEngine:
             )
             raise ModelError(f"the servers of one role must serve the same model, but {serving}")
         self.name = first.dialect.model
-        listed = [replica.dialect.context_tokens for replica in self._replicas]
-        self.context_tokens = min(filter(None, listed), default=None)
+        self.is_anonymous = first.is_anonymous and not self._spec.revision
         if self.name not in first.served:
             await self._check_unlisted(first)
         # With nothing else to know the weights by, two addresses must not share replies.
@@ -85,7 +94,7 @@ class ServerEngine:
                 return await replica.send(request)
 
         try:
-            reply: Reply = await self._retrying(self._spec.tries)(send)
+            reply = await self._tried(send, self._spec.tries)
         except Transient as error:
             self._failures_in_a_row += 1
             if self._failures_in_a_row >= FAILURES_OF_A_DEAD_SERVER:
@@ -94,30 +103,33 @@ class ServerEngine:
         self._failures_in_a_row = 0
         return reply
 
-    def _retrying(self, tries: int, stop_on: type[Exception] | tuple[()] = ()) -> tenacity.AsyncRetrying:
-        return tenacity.AsyncRetrying(
+    async def _tried(
+        self, work: Callable[[], Awaitable[Value]], tries: int, stop_on: type[Exception] | tuple[()] = ()
+    ) -> Value:
+        def tell(state: tenacity.RetryCallState) -> None:
+            self._waiting.last_failure = str(state.outcome and state.outcome.exception())
+
+        retrying = tenacity.AsyncRetrying(
             retry=tenacity.retry_if_exception_type(Transient) & tenacity.retry_if_not_exception_type(stop_on),
             wait=tenacity.wait_random_exponential(self._spec.backoff_seconds, MAX_BACKOFF_SECONDS),
             stop=tenacity.stop_after_attempt(tries),
+            before_sleep=tell,
             reraise=True,
         )
+        with self._waiting:
+            return await retrying(work)
 
     async def check_images(self, count: int) -> None:
-        from PIL import Image as Pillow
-
         if count <= self._images_checked:
             return
-        encoded = io.BytesIO()
-        Pillow.new("RGB", (64, 64), "white").save(encoded, "JPEG")
-        blank = Image(encoded.getvalue())
-        probe = Request((user(*[blank] * count, "Hello"),), Sampling(max_tokens=16))
-        retrying = self._retrying(self._spec.tries)
+        request, tries = probe(count, (64, 64)), self._spec.tries
         for replica in self._replicas:
             try:
                 # It took the count. Callers fit what they send to the context.
-                with contextlib.suppress(TooLong):
-                    await retrying(replica.send, probe)
-                is_reordered: bool = count > 1 and await retrying(replica.moves_images_first, blank)
+                with contextlib.suppress(TooLong, LessRoom):
+                    await self._tried(partial(replica.send, request), tries)
+                reorders = partial(replica.moves_images_first, request.images[0])
+                is_reordered = count > 1 and await self._tried(reorders, tries)
             except (RequestRefused, Transient) as error:
                 raise ModelError(f"'{self.name}' must take {count} images at once, but {error}") from error
             if is_reordered:

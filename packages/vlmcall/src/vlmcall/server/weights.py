@@ -9,6 +9,15 @@ from urllib.parse import urlsplit
 import psutil
 
 from runkit import fingerprint, weights_identity
+from vlmcall.server.access import is_loopback
+
+_HUB_NAME = re.compile(r"\w[\w.-]*/[\w.-]+")
+_FOLDER_WORD = re.compile(
+    r"(?<![a-z])(merged?|models?|checkpoints?|ckpts?|weights|runs?|out(put)?s?|train(ed)?|(fine)?tuned|final"
+    r"|sft|grpo|lora|exports?|saves?|step|latest|best)(?![a-z])",
+    re.IGNORECASE,
+)
+_MODEL_SIZE = re.compile(r"\d[BM](?![a-z])", re.IGNORECASE)
 
 
 def served_weights(root: str | None, url: str) -> str | None:
@@ -16,16 +25,31 @@ def served_weights(root: str | None, url: str) -> str | None:
     if not root:
         return None
     # Folders first: `run/merged` has the form of a hub name.
-    folder = Path(root) if Path(root).is_absolute() else _working_folder(url) / root
-    if os.path.isdir(folder):  # noqa: PTH112
+    if folder := _folder(root, url):
         return fingerprint(str(folder.resolve()), weights_identity(folder))
-    return root if re.fullmatch(r"\w[\w.-]*/[\w.-]+", root) else None
+    return root if _HUB_NAME.fullmatch(root) else None
+
+
+def is_anonymous(root: str | None, url: str) -> bool:
+    """Whether other weights could be served without a change in `root` or the model's name."""
+    if not root:
+        return not url.lower().startswith("https:")  # a hosted API gives new weights a new name
+    if _folder(root, url):
+        return False
+    # A relative folder that we cannot see has the form of a hub name, though seldom its words.
+    is_like_hub_name = not _FOLDER_WORD.search(root) and (is_loopback(url) or _MODEL_SIZE.search(root))
+    return not (_HUB_NAME.fullmatch(root) and is_like_hub_name)
+
+
+def _folder(root: str, url: str) -> Path | None:
+    folder = Path(root) if Path(root).is_absolute() else _working_folder(url) / root
+    return folder if os.path.isdir(folder) else None  # noqa: PTH112
 
 
 def _working_folder(url: str) -> Path:
     """The server's, if it is this user's process on this host. Otherwise ours is the best guess."""
     address = urlsplit(url)
-    if address.hostname in ("localhost", "127.0.0.1", "::1", "0.0.0.0"):
+    if is_loopback(url):
         with contextlib.suppress(psutil.Error):
             for each in psutil.net_connections("tcp"):
                 if each.pid and each.status == psutil.CONN_LISTEN and each.laddr[1:] == (address.port,):

@@ -1,16 +1,23 @@
-"""Requests and replies as the OpenAI protocol writes them."""
+"""Requests as the OpenAI protocol writes them."""
 
-import base64
+from collections.abc import Set
 from dataclasses import dataclass, field
 from typing import Any
 
-import orjson
+from runkit import overlay
+from vlmcall.messages import Image, Message, Part, Request
+from vlmcall.template import thinking_variables
 
-from vlmcall.messages import Image, Message, Part, Reply, Request
-
-# Fields that some hosted models refuse, and that a reply can do without: every caller checks its format.
-OPTIONAL_FIELDS = ("response_format", "seed", "temperature", "top_p", "max_completion_tokens")
-_MIME_TYPES = {b"\x89P": "image/png", b"RI": "image/webp", b"GI": "image/gif"}
+# Fields that some servers refuse, and that a reply can do without: every caller checks its format.
+# Of two that a refusal names, the earlier goes.
+OPTIONAL_FIELDS = (
+    *("top_p", "top_k", "min_p", "repetition_penalty", "presence_penalty", "frequency_penalty"),
+    *("skip_special_tokens", "seed", "response_format", "structured_outputs", "max_completion_tokens"),
+    *("chat_template_kwargs", "enable_thinking", "reasoning_effort", "reasoning", "thinking", "temperature"),
+)
+# These fill a sampling field that is left out from the model's own settings, not with its neutral value.
+_SELF_HOSTED = ("vllm", "sglang", "llamacpp", "ollama", "transformers")
+_TYPED_THINKING = ("deepseek.com", "moonshot.ai", "moonshot.cn", "volces.com", "z.ai", "bigmodel.cn")
 
 
 @dataclass
@@ -19,9 +26,10 @@ class Dialect:
 
     model: str
     kind: str = "openai"
-    """Or 'vllm', or 'transformers'."""
+    """Or 'vllm', 'sglang', 'llamacpp', 'ollama' or 'transformers'."""
     context_tokens: int | None = None
     refused: set[str] = field(default_factory=set)
+    host: str = ""
 
 
 def path_of(request: Request) -> str:
@@ -32,20 +40,18 @@ def chat_messages(request: Request) -> list[dict[str, Any]]:
     return [{"role": message.role, "content": _content(message)} for message in request.messages]
 
 
-def request_body(request: Request, dialect: Dialect) -> dict[str, Any]:
-    sampling = request.sampling
-    body: dict[str, Any] = {
-        "model": dialect.model,
-        "temperature": sampling.temperature,
-        "top_p": sampling.top_p,
-        "seed": request.seed,
-    }
+def request_body(request: Request, dialect: Dialect, without: Set[str] = frozenset()) -> dict[str, Any]:
+    """An image's URL is left as the `Image`, for `Upload` to write."""
+    sampling, refused = request.sampling, dialect.refused | without
+    body: dict[str, Any] = {"model": dialect.model, "temperature": sampling.temperature, "seed": request.seed}
+    if sampling.top_p != 1 or dialect.kind in _SELF_HOSTED:
+        body["top_p"] = sampling.top_p
     if request.prompt is None:
         body["messages"] = chat_messages(request)
     else:
         body["prompt"] = request.prompt
     limit_field = "max_completion_tokens"
-    if request.prompt is not None or limit_field in dialect.refused:
+    if request.prompt is not None or limit_field in refused or dialect.kind == "ollama":
         limit_field = "max_tokens"
     # vLLM lowers a limit that the prompt leaves no room for, but refuses one above the whole context.
     body[limit_field] = min(sampling.max_tokens, dialect.context_tokens or sampling.max_tokens)
@@ -67,7 +73,26 @@ def request_body(request: Request, dialect: Dialect) -> dict[str, Any]:
             body["structured_outputs"] = {"regex": request.regex}
     if dialect.kind == "transformers" and sampling.temperature:
         body["generation_config"] = '{"do_sample": true}'
-    return {name: value for name, value in body.items() if name not in dialect.refused}
+    if request.thinking is not None and request.prompt is None:
+        body |= _thinking_fields(request.thinking, dialect)
+    if refused:
+        body = {name: value for name, value in body.items() if name not in refused}
+    return overlay(body, request.extra_body) if request.extra_body else body
+
+
+def _thinking_fields(thinking: bool, dialect: Dialect) -> dict[str, Any]:
+    def is_at(*domains: str) -> bool:
+        return any(f".{dialect.host}".endswith(f".{domain}") for domain in domains)
+
+    if dialect.kind == "ollama" or is_at("openai.com", "googleapis.com"):
+        return {"reasoning_effort": "medium" if thinking else "none"}
+    if is_at("openrouter.ai"):
+        return {"reasoning": {"enabled": thinking}}
+    if is_at("aliyuncs.com"):
+        return {"enable_thinking": thinking}
+    if is_at(*_TYPED_THINKING):
+        return {"thinking": {"type": "enabled" if thinking else "disabled"}}
+    return {"chat_template_kwargs": thinking_variables(thinking)}
 
 
 def _content(message: Message) -> str | list[dict[str, Any]]:
@@ -79,29 +104,4 @@ def _content(message: Message) -> str | list[dict[str, Any]]:
 def _part(part: Part) -> dict[str, Any]:
     if not isinstance(part, Image):
         return {"type": "text", "text": part}
-    data = part.read()
-    url = f"data:{_MIME_TYPES.get(data[:2], 'image/jpeg')};base64,{base64.b64encode(data).decode()}"
-    return {"type": "image_url", "image_url": {"url": url}}
-
-
-def read_reply(payload: bytes) -> Reply:
-    """Raises `ValueError` for anything that is not a finished completion."""
-    try:
-        body = orjson.loads(payload)
-        choice = body["choices"][0]
-        message = choice.get("message") or {"content": choice["text"]}
-        usage = body.get("usage") or {}
-        reply = Reply(
-            text=message.get("content") or "",
-            reasoning=message.get("reasoning") or message.get("reasoning_content") or "",
-            finish=choice["finish_reason"],
-            prompt_tokens=int(usage.get("prompt_tokens") or 0),
-            output_tokens=int(usage.get("completion_tokens") or 0),
-        )
-    except (LookupError, TypeError, AttributeError, orjson.JSONDecodeError) as error:
-        raise ValueError(f"its reply is not a completion: {payload[:120]!r}") from error
-    if not all(isinstance(value, str) for value in (reply.text, reply.reasoning, reply.finish)):
-        raise ValueError(f"its reply is not a finished text: {payload[:120]!r}")
-    if reply.finish in ("abort", "error"):
-        raise ValueError(f"it gave up on the request ({reply.finish})")
-    return reply
+    return {"type": "image_url", "image_url": {"url": part}}
