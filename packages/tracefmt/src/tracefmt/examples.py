@@ -22,7 +22,9 @@ class _Stored(BaseModel):
     @classmethod
     def _drop_nulls(cls, row: Any) -> Any:
         # A file that has been through Arrow has every key in every object.
-        return {key: value for key, value in row.items() if value is not None} if type(row) is dict else row
+        if type(row) is dict and None in row.values():
+            return {key: value for key, value in row.items() if value is not None}
+        return row
 
 
 class Part(_Stored):
