@@ -33,7 +33,7 @@ SAME = table(r"""
 22°30' ¦ 22°30′ ¦ 22° 30’ ¦ 22^\circ 30' ¦ 22^{\circ}30^{\prime} ¦ 22度30分 ¦ 22 degrees 30 minutes ¦ 22 degrees and 30 minutes ¦ 22.5° ¦ π/8 ¦ 22°30'0" ¦ 22½°
 10°15'36" ¦ 10°15′36″ ¦ 10°15'36'' ¦ 10.26° ¦ 10度15分36秒
 1/2 ¦ .5 ¦ ½ ¦ ¹⁄₂ ¦ 1⁄2 ¦ \frac12 ¦ \frac 1 2 ¦ \frac1{2} ¦ \tfrac{1}{2} ¦ {1 \over 2} ¦ 50% ¦ 50\% ¦ 50 percent ¦ 50％ ¦ 百分之五十 ¦ one half ¦ one-half ¦ 二分之一 ¦ 2^{-1} ¦ 2⁻¹ ¦ 1/2 or 0.5 ¦ 1/2 (0.5)
-1/2 ¦ 1:2 ¦ 1 : 2 ¦ 1：2 ¦ 1∶2 ¦ 1 to 2 ¦ 1比2 ¦ 3cm:6cm ¦ 50 cm : 1 m ¦ AB:CD = 1:2 ¦ \frac{AB}{CD} = \frac{1}{2} ¦ The ratio is 1:2 ¦ \sin 30^\circ ¦ cos(π/3) ¦ \sin A = \frac{1}{2} ¦ tan∠ABC = 0.5
+1/2 ¦ 1:2 ¦ 1 : 2 ¦ 1：2 ¦ 1∶2 ¦ 1比2 ¦ 3cm:6cm ¦ 50 cm : 1 m ¦ AB:CD = 1:2 ¦ \frac{AB}{CD} = \frac{1}{2} ¦ The ratio is 1:2 ¦ \sin 30^\circ ¦ cos(π/3) ¦ \sin A = \frac{1}{2} ¦ tan∠ABC = 0.5
 1:√3:2 ¦ √3:3:2√3 ¦ \frac12 : \frac{\sqrt3}{2} : 1 ¦ a:b:c = 1:\sqrt{3}:2
 -5/2 ¦ -2 1/2 ¦ -2½ ¦ −2.5 ¦ –2.5 ¦ - 2.5 ¦ -2\frac{1}{2} ¦ \frac{-5}{2} ¦ 5/-2 ¦ negative two point five ¦ 负2.5 ¦ -2又1/2
 5/2 ¦ two and a half ¦ 2 and 1/2 ¦ five halves ¦ 5 over 2 ¦ 二点五
@@ -72,7 +72,7 @@ no ¦ No. ¦ NO ¦ False
 """)
 
 APART = table(r"""
-2 ¦ 3 ¦ 23 ¦ 2√3 ¦ 3√2 ¦ √23 ¦ 2+√3 ¦ 2π ¦ 2x ¦ 2² ¦ 22 ¦ 2³ ¦ 2½ ¦ 21/2 ¦ 2% ¦ -2 ¦ ±2 ¦ 2 or 3 ¦ (2, 3) ¦ x > 2 ¦ x ≥ 2 ¦ 2:3 ¦ 2 million ¦ banana
+2 ¦ 3 ¦ 23 ¦ 2√3 ¦ 3√2 ¦ √23 ¦ 2+√3 ¦ 2π ¦ 2x ¦ 2² ¦ 22 ¦ 2³ ¦ 2½ ¦ 21/2 ¦ -2 ¦ ±2 ¦ 2 or 3 ¦ (2, 3) ¦ x > 2 ¦ x ≥ 2 ¦ 2:3 ¦ 2 million ¦ banana
 5 m ¦ 5 cm ¦ 5 mm ¦ 5 km ¦ 5 mi ¦ 5 min ¦ 5 m² ¦ 5 m³ ¦ 5 cm² ¦ 5° ¦ 5 rad ¦ 5 s ¦ 5 m/s ¦ 5 kg ¦ 5海里 ¦ 5分米
 5 square units ¦ 5 units ¦ 5 cubic units
 π/3 ¦ 60 ¦ π/6 ¦ 1/3 ¦ 3/π
@@ -101,11 +101,11 @@ parallel ¦ not parallel ¦ perpendicular
 """)
 
 UNREADABLE = table(r"""
- ¦ . ¦ ? ¦ $$ ¦ \boxed{} ¦ ° ¦ 1/0 ¦ 0:0 ¦ 2 + ¦ (3 ¦ \frac{1}{ ¦ √ ¦ 2 3 ¦ 2N3 ¦ 0{3}{5} ¦ 1.2.3 ¦ tan 90° ¦ 3.14159...
-not 5 ¦ The answer is not 5 ¦ at least 5 ¦ more than 5 ¦ between 3 and 5 ¦ 5 or more ¦ 5 bananas ¦ five bananas ¦ half of AB is 5 ¦ If AB is 5 ¦ 5? ¦ 2 + 2 = 5 ¦ 2√3 ≈ 7.1 ¦ 5 or so
-1/2π ¦ 3/2√3 ¦ 2\frac{5}{3} ¦ sin 30 ¦ log 100 ¦ π/3 + 30° ¦ 60°/30° ¦ 5'3" ¦ 5 cm m ¦ 3 cm : 4
+ ¦ . ¦ ? ¦ $$ ¦ \boxed{} ¦ ° ¦ 1/0 ¦ 0:0 ¦ 2 + ¦ (3 ¦ \frac{1}{ ¦ √ ¦ 2 3 ¦ 0{3}{5} ¦ tan 90° ¦ 3.14159...
+not 5 ¦ The answer is not 5 ¦ half of AB is 5 ¦ If AB is 5 ¦ 5? ¦ 2 + 2 = 5 ¦ 2√3 ≈ 7.1
+1/2π ¦ 3/2√3 ¦ 2\frac{5}{3} ¦ sin 30 ¦ log 100 ¦ π/3 + 30° ¦ 60°/30° ¦ 5'3"
 cannot be determined ¦ Cannot be determined from the figure. ¦ It can’t be determined ¦ Not enough information ¦ unknown ¦ N/A ¦ I don't know ¦ 无法确定 ¦ \text{Insufficient data} ¦ undetermined ¦ ∠1 is unknown ¦ Angle 2 cannot be determined ¦ None
-__import__('os').getcwd() ¦ <think>5</think> ¦ <think>so \boxed{5} ¦ <answer>14 ¦ <answer></answer>
+__import__('os').getcwd() ¦ �L ¦ <think>5</think> ¦ <think>so \boxed{5} ¦ <answer>14 ¦ <answer></answer>
 """)
 
 
@@ -130,9 +130,20 @@ def test_what_cannot_be_read_whole_equals_nothing(texts):
 
 
 @pytest.mark.parametrize(
+    "text",
+    table("at least 5 ¦ between 3 and 5 ¦ 5 or more ¦ five bananas ¦ 5 or so ¦ 5 cm m ¦ 5N3 ¦ 5.0.1")[0],
+)
+def test_text_around_a_number_is_not_that_number(text):
+    assert equivalent(text, text)
+    assert not equivalent(text, "5", rounding=True)
+
+
+@pytest.mark.parametrize(
     ("a", "b"),
     table("""
     3, 4 ¦ 4, 3
+    2 ¦ 2%
+    1 to 2 ¦ 1/2
     x = 2 ¦ y = 2
     B ¦ 40°
     3 and 4, respectively ¦ 4 and 3, respectively

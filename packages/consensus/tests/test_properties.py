@@ -68,7 +68,7 @@ def test_agrees_with_sympy(text, other):
 
 
 PIECES = r"""1 2 0 30 .5 1e999 , . ( ) { } [ ] | + - * / ^ : = ≈ < ≥ ± % ° ' ! _ √ π ½ ² x A B AB ∠
-cm m 米 三 分之 $ ** <answer> </answer> </think>
+2019 05 to pm May N != ~ cm m 米 三 分之 $ ** <answer> </answer> </think>
 \frac \sqrt \boxed{ \text{ \circ \infty \{ \} or and is the answer one half"""
 noise = st.lists(st.sampled_from([*PIECES.split(), " ", " ", "\n"]), max_size=7).map("".join)
 

@@ -43,3 +43,15 @@ def test_real_replies_differ_from_the_published_verdict_only_where_it_is_wrong(s
         if equivalent(final_answer(row["response"]), row["ground_truth"], rounding=True)
     }
     assert (published - ours, ours - published) == (CUT_OFF | ANOTHER_VALUE, RIGHT_AFTER_ALL)
+
+
+def test_public_golds_have_no_false_match(shared_data):
+    pairs = rows(shared_data / "answers/public-golds.jsonl")
+    matched = [pair["equal"] for pair in pairs if equivalent(pair["a"], pair["b"])]
+    assert all(matched)
+    assert len(matched) >= 0.95 * sum(pair["equal"] for pair in pairs)
+
+
+def test_tablevqas_golds_are_read(shared_data):
+    golds = [row["answer"] for row in rows(shared_data / "model-outputs/tablevqa-gpt4v.jsonl")]
+    assert sum(equivalent(gold, gold) for gold in golds) >= 0.99 * len(golds)

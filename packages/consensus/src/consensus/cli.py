@@ -23,7 +23,7 @@ def main() -> None:
 @main.command(context_settings={"ignore_unknown_options": True})
 @click.argument("a")
 @click.argument("b")
-@click.option("--rounding", is_flag=True, help="Let a decimal match the value that rounds to it.")
+@click.option("--rounding", is_flag=True, help="Grade against a gold: 3.46 matches 2√3, and 25 matches 25%.")
 @runkit.json_option
 def equal(a: str, b: str, rounding: bool, as_json: bool) -> None:
     """Compare two answers. Exits 0 if they are equal, 1 if they differ and 2 if it cannot tell."""
@@ -44,7 +44,7 @@ def equal(a: str, b: str, rounding: bool, as_json: bool) -> None:
 )
 @runkit.json_option
 def vote(file: Path, quorum: int, as_json: bool) -> None:
-    """Vote on each question in FILE (JSONL, JSON or CSV).
+    """Vote on each question in FILE (JSONL, JSON, CSV or .xlsx).
 
     A row holds a question's `samples` as a list, or one `response` with the `id` of its question.
     """
@@ -58,7 +58,7 @@ def vote(file: Path, quorum: int, as_json: bool) -> None:
         (
             row["id"],
             f"{row['agreement']}/{row['samples']}",
-            row["answer"] or "-",
+            runkit.one_line(row["answer"] or "-"),
             row["unreadable"],
             row["cut_off"],
             row["identical"],

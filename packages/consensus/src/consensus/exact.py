@@ -10,7 +10,7 @@ from math import factorial, gcd, isqrt
 from typing import Any, TypeAlias
 
 from consensus.expressions import Tree
-from consensus.verdicts import OverLimit, Unreadable
+from consensus.verdicts import IllDefined, OverLimit
 
 Powers: TypeAlias = tuple[tuple[str, int], ...]
 Form: TypeAlias = dict[tuple[int, Powers], Fraction]
@@ -126,7 +126,7 @@ def _tidy(value: Form) -> Form:
 
 def _power(base: Form, exponent: Fraction) -> Form:
     if not base and exponent <= 0:
-        raise Unreadable("it divides by zero")
+        raise IllDefined("it divides by zero")
     if exponent.denominator == 2:
         base = _square_root(base)
     elif exponent.denominator != 1:

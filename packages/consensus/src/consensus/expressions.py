@@ -9,7 +9,8 @@ from decimal import Decimal
 from fractions import Fraction
 from typing import Any, TypeAlias
 
-from consensus.verdicts import Unreadable
+from consensus.patterns import pattern
+from consensus.verdicts import IllDefined, Unreadable
 
 Tree: TypeAlias = Fraction | str | tuple[Any, ...]
 
@@ -17,8 +18,8 @@ MAX_DEPTH = 40
 CONSTANTS = {"π", "e", "i", "∞"}
 TRIGONOMETRY = ("sin", "cos", "tan", "cot", "sec", "csc")
 INVERSES = ("asin", "acos", "atan")
-_FUNCTIONS = "|".join((*TRIGONOMETRY, "a(?:rc)?(?:sin|cos|tan)", "ln", "log", "exp", "abs", "cbrt"))
-_TOKEN = re.compile(
+_FUNCTIONS = "|".join((*TRIGONOMETRY, "a(?:rc)?(?:sin|cos|tan)", "ln", "log", "lg", "exp", "abs", "cbrt"))
+_TOKEN = pattern(
     rf"""(?P<space>\s*)(?:
     (?P<repeating>\d*\.\d*\\(?:overline|bar|dot)\s*\{{\s*\d+\s*\}}|\d+\.\(\d+\)
         |\d*\.\d{{0,9}}?(?P<run>\d{{1,6}}?)(?P=run){{2,}}\.\.\.)
@@ -33,12 +34,10 @@ _TOKEN = re.compile(
     )""",
     re.VERBOSE,
 )
-_SHORT_WORD = re.compile(
+_SHORT_WORD = pattern(
     r"(?<![A-Za-z])(?=.[a-z])(?i:a[mnst]|b[ey]|do|go|[hmw]e|i[fnst]|no|o[fknr]|so|to|up|[cdkm]m|ft|yd|kg|hr)\b"
 )
-_SHORT_FRACTION = re.compile(
-    r"\\frac\s*(?:(\d)\s*(\d)(?![\d.])|(\d|π)\s*(?=[{π])|(\{[^{}]*\})\s*(\d)(?![\d.]))"
-)
+_SHORT_FRACTION = pattern(r"\\frac\s*(?:(\d)\s*(\d)(?![\d.])|(\d|π)\s*(?=[{π])|(\{[^{}]*\})\s*(\d)(?![\d.]))")
 _CLOSERS = {"(": ")", "[": "]", "{": "}"}
 MINUS_ONE = Fraction(-1)
 
@@ -50,7 +49,7 @@ def parse(text: str) -> tuple[Tree, bool]:
     if parser.kind != "end":
         raise Unreadable(f"'{parser.text}' does not continue the expression")
     if parser.degree_marks and isinstance(tree, tuple) and tree[0] == "+" and "π" in leaves(tree):
-        raise Unreadable("it mixes degrees and radians")
+        raise IllDefined("it mixes degrees and radians")
     return tree, parser.degree_marks > 0
 
 
@@ -122,6 +121,7 @@ class _Parser:
     def __init__(self, text: str) -> None:
         self.tokens = list(_tokens(text))
         self.position = self.depth = self.degree_marks = 0
+        self.in_bars = False
         self.kind, self.text, self.is_spaced = self.tokens[0]
 
     def take(self, expected: str | None = None) -> str:
@@ -150,17 +150,20 @@ class _Parser:
                 self.take()
                 factors.append(divide(factors.pop(), self.signed(mixed=False)))
                 if self.starts_factor() and not self.is_spaced:
-                    raise Unreadable("a/bc may be (a/b)c or a/(bc); add brackets")
+                    raise IllDefined("a/bc may be (a/b)c or a/(bc); add brackets")
             elif self.starts_factor():
                 factors.append(self.power())
             else:
                 return factors[0] if len(factors) == 1 else ("*", *factors)
             if marks < marks_so_far < self.degree_marks:
-                raise Unreadable("it multiplies or divides two angles")
+                raise IllDefined("it multiplies or divides two angles")
 
     def starts_factor(self) -> bool:
         if self.kind == "number":  # (√3)2 is a product, but "2 3" and "x2" are not
-            return self.tokens[self.position - 1][0] == ")"
+            before, after = self.tokens[self.position - 1][0], self.tokens[self.position + 1][0]
+            return before == ")" or (before, after) == ("}", "^")
+        if self.kind == "|":  # between bars, a bar after a factor closes them
+            return not self.in_bars
         return self.kind in ("name", "pi", "root", "function", "\\frac", "(", "[")
 
     def signed(self, mixed: bool = True) -> Tree:
@@ -201,7 +204,7 @@ class _Parser:
             return decimal(whole)
         top, bottom = (int(text) for text in (self.take() for _ in range(length)) if text.isdigit())
         if top >= bottom or self.kind == "^":
-            raise Unreadable("it may be a mixed number or a product")
+            raise IllDefined("it may be a mixed number or a product")
         return int(whole) + Fraction(top, bottom)
 
     def atom(self) -> Tree:
@@ -216,7 +219,9 @@ class _Parser:
             case "name":
                 return figure_name(text) + (f"_{self.subscript()}" if self.kind == "_" else "")
             case "(" | "[" | "{" | "|":
+                outside, self.in_bars = self.in_bars, kind == "|"
                 inner = self.sum()
+                self.in_bars = outside
                 self.take(_CLOSERS.get(kind, "|"))
                 return ("abs", inner) if kind == "|" else inner
             case "\\frac":
@@ -225,7 +230,7 @@ class _Parser:
                 marks_on_top = self.degree_marks
                 bottom = self.operand()
                 if marks < marks_on_top < self.degree_marks:
-                    raise Unreadable("it multiplies or divides two angles")
+                    raise IllDefined("it multiplies or divides two angles")
                 return divide(top, bottom)
             case "root":
                 index = self.operand() if self.kind == "[" else Fraction(2)
@@ -248,8 +253,9 @@ class _Parser:
 
     def call(self, name: str) -> Tree:
         base = self.subscript() if name == "log" and self.kind == "_" else None
+        base = Fraction(10) if name == "lg" else base
         if name == "log" and base is None:
-            raise Unreadable("the logarithm has no base")
+            raise IllDefined("the logarithm has no base")
         exponent = None
         if self.kind == "^":
             self.take()
@@ -262,7 +268,7 @@ class _Parser:
         if in_degrees:
             argument = ("*", argument, "π", Fraction(1, 180))
         elif name in TRIGONOMETRY and isinstance(argument, Fraction) and abs(argument) > 6:
-            raise Unreadable(f"the angle after {name} may be in degrees or in radians")
+            raise IllDefined(f"the angle after {name} may be in degrees or in radians")
         tree = (name, argument) if base is None else divide(("ln", argument), ("ln", base))
         return tree if exponent is None else ("^", tree, exponent)
 
@@ -277,5 +283,5 @@ class _Parser:
         while self.kind in ("name", "pi") and not self.is_spaced:
             argument = ("*", argument, self.power())
         if self.kind == "/" and "π" in leaves(argument):
-            raise Unreadable("it is unclear where the function's argument ends; add brackets")
+            raise IllDefined("it is unclear where the function's argument ends; add brackets")
         return argument

@@ -1,44 +1,53 @@
 """Where in a reply the final answer stands."""
 
 import re
+from contextlib import suppress
 
+from consensus.answers import Labelled, Words
+from consensus.matching import match
 from consensus.notation import closing_brace, has_chinese, normalise
+from consensus.patterns import pattern
+from consensus.reading import read
 from consensus.units import find_unit
 from consensus.verdicts import Unreadable
 
-_TAG = re.compile(r"</?(?:think|answer)\b", re.IGNORECASE)
-_ANSWER_TAG = re.compile(r"<(/?)answer\s*>", re.IGNORECASE)
-_BOX = re.compile(r"\\(?:boxed|fbox)\s*\{")
-_JOINER = re.compile(r"(?:[,;]|,? ?(?:or|and|或|和))(?: ?[A-Za-z]\S{0,4} ?=)?")
-_MARKER = re.compile(
+# tracefmt knows which tags each model family thinks in; text with no tag at all need not go there.
+_TAG = pattern(r"(?i:</?(?:think|answer)\b)|</?[A-Za-z|｜][^<>\s]{2,40}>|\[/?[A-Z_]{4,20}\]|◁")
+_OTHER_MARKUP = pattern(r"<(?!/?answer>)[^ \d=]|\[/?[A-Z]|◁|```")
+_ANSWER_TAG = pattern(r"<(/?)answer\s*>", re.IGNORECASE)
+_MAY_BE_PROSE = pattern(r"[A-Za-z]{3}|\b[Ss]o\b|∴|####")
+_BOX = pattern(r"\\(?:boxed|fbox)\s*\{")
+_JOINER = pattern(r"(?:[,;]|,? ?(?:or|and|或|和))(?: ?[A-Za-z]\S{0,4} ?=)?")
+_MARKER = pattern(
     r"(?:\b(?:answer|(?:correct|right) (?:option|choice))[*\s]{0,4}(?:is\b|should be\b|would be\b|[:：=])"
-    r"|^[#* ]*final answer[* ]*$|答案?[是为:：]|故选)[:：]?",
+    r""
+    r"|\bfinal (?:answer|result)[* ]*(?:is\b|[:：=]|[-–—] |(?=[$\d]))"
+    r"|^[#* ]*(?:final )?answer[* ]*$|^#### ?(?=[^\n]{1,40}\Z)(?!\d+\. |[A-Za-z]+ )"
+    r"|答案?[是为:：]|故选)[:：]?",
     re.IGNORECASE | re.MULTILINE,
 )
-_CONCLUSION = re.compile(
-    r"(?:^|[,;，] ?)\**(?:(?:therefore|thus|hence|so)\b|所以|因此|∴)[,，]?", re.IGNORECASE
-)
-_SENTENCE_END = re.compile(r"(?<!\b[A-E]\.)(?<!\b[Ss]q\.)(?<=[.!?])\s+(?=[A-Z*])|(?<=。)|\n")
-_SECOND_THOUGHT = re.compile(
+_CONCLUSION = pattern(r"(?:^|[,;，] ?)\**(?:(?:therefore|thus|hence|so)\b|所以|因此|∴)[,，]?", re.IGNORECASE)
+_SENTENCE_END = pattern(r"(?<!\b[A-E]\.)(?<!\b[Ss]q\.)(?<=[.!?])\s+(?=[A-Z*])|(?<=。)|\n")
+_SECOND_THOUGHT = pattern(
     r"[\dπ√]|\b(?:wait|actually|but|however|no|not|wrong|or|instead|mistake|cannot)\b|不|但|或", re.IGNORECASE
 )
+_EXPLANATION = pattern(
+    r"(?<=[.。\n*])\s?[*#]* ?(?:here(?: is|'s) (?:why|how)|(?:this is )?because\b"
+    r"|(?:explanation|reason(?:ing)?|理由|解析)\**[:：])",
+    re.IGNORECASE,
+)
+_RETRACTION = pattern(r"\b(?:wait|actually|instead|mistake|correction)\b|等等|不对", re.IGNORECASE)
 _CLOSING_CHARACTERS = 4000
 
 
 def final_answer(reply: str, *, reasoning: str = "", cut_off: bool = False) -> str | None:
-    """The text of a reply's answer: in `<answer>`, else in the last `\\boxed`, else its closing statement.
+    """The text of a reply's answer: in `<answer>`, else the last that it boxes or states, else its close.
 
     The thinking is never searched. None if the reply was cut off or has nothing after its thinking.
     """
     if cut_off:
         return None
-    if _TAG.search(reply):
-        from tracefmt import parse_reply
-
-        parsed = parse_reply(reply, reasoning=reasoning)
-        if parsed.state != "complete":
-            return None
-        reply = parsed.answer
+    reply = _after_thinking(reply, reasoning)
     if tags := list(_ANSWER_TAG.finditer(reply)):
         if len(tags) < 2 or (tags[-2][1], tags[-1][1]) != ("", "/"):
             return None
@@ -54,15 +63,37 @@ def stated_answer(text: str) -> str:
     return answer
 
 
+def _after_thinking(reply: str, reasoning: str) -> str:
+    """Empty if the thinking never ends."""
+    # The format that our prompts ask for needs no parser.
+    thinking, closed, rest = reply.removeprefix("<think>").partition("</think>")
+    is_as_asked = rest.startswith(("\n", "<answer>")) if closed else reply.startswith("<think>")
+    if is_as_asked and not _OTHER_MARKUP.search(rest if closed else thinking):
+        return rest
+    if not _TAG.search(reply):
+        return reply
+    from tracefmt import parse_reply
+
+    boxed = reply.replace("<|begin_of_box|>", "\\boxed{").replace("<|end_of_box|>", "}")
+    return parse_reply(boxed, reasoning=reasoning).answer
+
+
 def _narrow(text: str, is_reply: bool) -> str:
-    text = text.strip()[-_CLOSING_CHARACTERS * 25 :]
-    if boxes := list(_BOX.finditer(text)):
-        return _boxed(text, boxes)
-    if not (re.search(r"[A-Za-z]{3}|\b[Ss]o\b|∴", text) or has_chinese(text)):
+    text = text.strip()
+    if not (_MAY_BE_PROSE.search(text) or has_chinese(text)):
         return text
+    if len(text) > _CLOSING_CHARACTERS:
+        text = re.sub(r"\s{9,}", lambda gap: "\n" if "\n" in gap[0] else " ", text)[
+            -_CLOSING_CHARACTERS * 25 :
+        ]
+    if boxes := list(_BOX.finditer(text)):
+        return _last_word(text, boxes)
     closing = text[-_CLOSING_CHARACTERS:]
     if markers := list(_MARKER.finditer(closing)):
-        stated, *later = _sentences(re.sub(r"^\*\*(?=\s)|^\s*\}", "", closing[markers[-1].end() :])) or [""]
+        rest = re.sub(r"^\*\*(?=\s)|^\s*\}", "", closing[markers[-1].end() :])
+        if (why := _EXPLANATION.search(rest, 2)) and not _RETRACTION.search(rest):
+            rest = rest[: why.start()]
+        stated, *later = _sentences(rest) or [""]
         if not any(map(_SECOND_THOUGHT.search, later)):
             return _unbold(stated)
         if not any(map(_CONCLUSION.search, later)):
@@ -75,6 +106,34 @@ def _narrow(text: str, is_reply: bool) -> str:
         return _unbold(last[conclusions[-1].end() :])
     is_list = len(sentences) > 1 and not re.search(r"[.!?。:：]$", sentences[-2]) and len(sentences[-2]) < 30
     return _unbold(last) if is_reply and not is_list else text
+
+
+def _last_word(text: str, boxes: list[re.Match[str]]) -> str:
+    """The last box, unless the reply goes on to give another answer: then the box was a step on the way."""
+    boxed, last = _boxed(text, boxes), boxes[-1]
+    after = text[(closing_brace(text, last.end()) or len(text)) + 1 :][-_CLOSING_CHARACTERS:]
+    markers = list(_MARKER.finditer(after))
+    if not markers and not _CONCLUSION.search((_sentences(after) or [""])[-1]):
+        return boxed
+    later = _narrow(after, is_reply=True)
+    is_announced = bool(
+        markers and re.search(r"(?i)final (?:answer|result)|answer\**\s?[:：]|####|最终答案|答案[:：]", after)
+    )
+    try:
+        stated = read(later)
+    except Unreadable:
+        return later if is_announced and re.search(r"\d", later) else boxed
+    with suppress(Unreadable):
+        if match(read(boxed), stated, rounding=True):
+            return boxed
+    value = stated.answer if isinstance(stated, Labelled) else stated
+    if isinstance(value, Words) and (not is_announced or re.search(r"\b(?:above|box|boxed)\b", value.text)):
+        return boxed  # "This answer is reasonable."
+    if markers:
+        return later
+    # A mere "so" does not overrule a box that was called the answer, and of two conclusions neither is sure.
+    own_sentence = (_sentences(text[max(0, last.start() - 200) : last.end()]) or [""])[-1]
+    return boxed if _MARKER.search(own_sentence) else "" if _CONCLUSION.search(own_sentence) else later
 
 
 def _sentences(text: str) -> list[str]:

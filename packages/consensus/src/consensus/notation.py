@@ -5,6 +5,8 @@ import unicodedata
 from collections.abc import Iterable
 from typing import Any
 
+from consensus.patterns import pattern
+
 _SIGNS = {
     "-": "−–—‐‑‒﹣－➖",
     "*": "×✕✖·⋅∙•∗⨯",
@@ -26,6 +28,8 @@ _SIGNS = {
     "∥": "‖",
     "√": "✓⎷",
     "π": "ℼ∏𝜋",
+    "|": "∣",
+    "~": "〜",
     "[": "【",
     "]": "】",
     "": "\u200b\u200c\u200d\u2060\ufeff\ufe0f`",
@@ -33,7 +37,7 @@ _SIGNS = {
 _LOOK_ALIKES = str.maketrans({alike: sign for sign, alikes in _SIGNS.items() for alike in alikes})
 
 _SPELLED = {
-    "": "left right big Big bigg Bigg bigl bigr Bigl Bigr displaystyle textstyle rm bf it",
+    "": "left middle right big Big bigg Bigg bigl bigr Bigl Bigr displaystyle textstyle rm bf it",
     " ": "quad qquad space enspace thinspace",
     "\\frac": "dfrac tfrac cfrac nicefrac sfrac",
     "\\binom": "dbinom tbinom",
@@ -62,7 +66,7 @@ _SPELLED = {
     "∞": "infty",
     "∪": "cup",
     "∈": "in",
-    "|": "vert lvert rvert",
+    "|": "vert lvert rvert mid",
     "∴": "therefore",
     "...": "dots ldots cdots",
     **dict(
@@ -74,43 +78,48 @@ _SPELLED = {
     ),
 }
 _COMMANDS = {name: sign for sign, names in _SPELLED.items() for name in names.split()}
-_COMMANDS |= {"{": "⦃", "}": "⦄", "%": "%", "$": "", "!": "", "\\": "\\\\"}
+_COMMANDS |= {"{": "⦃", "}": "⦄", "%": "%", "$": "$", "!": "", "\\": "\\\\"}
 _COMMANDS |= dict.fromkeys(",;: ", " ") | dict.fromkeys("()[]", " ")
 
-_COMMAND = re.compile(r"\\([A-Za-z]+|.)")
-_WRAPPER = re.compile(
-    r"\\(text(?:rm|bf|it|normal)?|mbox|operatorname|math(?:rm|bf|it)|boldsymbol|boxed|fbox|underline)\s*\{"
+_COMMAND = pattern(r"\\(circ(?=[A-Z])|[A-Za-z]+|.)")
+_DOLLAR = pattern(r"(?<!\\)\$")
+_NO_AMOUNT_FOLLOWS = pattern(r"(?<!\\)\$(?! ?[-(]?\.?\d)")
+_WRAPPER = pattern(
+    r"\\(text(?:rm|bf|it|normal)?|mbox|operatorname|math(?:rm|bf|it|bb)|boldsymbol|boxed|fbox|underline)\s*\{"
 )
-_GROUPED_DIGITS = re.compile(r"(?<=\d)(?:\{,\}|,\\!|\\,|[\u2009\u202f\u00a0])\s?(?=\d{3}(?!\d))")
-_VULGAR = re.compile(r"[¼-¾⅐-⅞]|[⁰¹²³⁴-⁹]+[⁄/][₀-₉]+")
-_ROOT_INDEX = re.compile(r"(?<![\w)}])([²³⁴-⁹])√")
-_SUPERSCRIPT = re.compile(r"[⁺⁻]?[⁰¹²³⁴-⁹ⁿ]+")
-_SUBSCRIPT = re.compile(r"[₀-₉]+")
-_CIRCLED = re.compile(r"[①-⑳]")
+_GROUPED_DIGITS = pattern(r"(?<=\d)(?:\{,\}|,\\!|\\,|[\u2009\u202f\u00a0])\s?(?=\d{3}(?!\d))")
+_VULGAR = pattern(r"[¼-¾⅐-⅞]|[⁰¹²³⁴-⁹]+[⁄/][₀-₉]+")
+_ROOT_INDEX = pattern(r"(?<![\w)}])([²³⁴-⁹])√")
+_SUPERSCRIPT = pattern(r"[⁺⁻]?[⁰¹²³⁴-⁹ⁿ]+")
+_SUBSCRIPT = pattern(r"[₀-₉]+")
+_CIRCLED = pattern(r"[①-⑳]")
 _REWRITES = [
-    (re.compile(pattern), replacement)
-    for pattern, replacement in [
-        (r"^([*_]{1,3})(?=\S)([^*_]+)\1(?=\.?$)", r"\2"),
-        (r"(?<![\w)}])\*\*(?=\S)(.+?)\*\*(?![\d(])", r"\1"),
-        (r"\*\*", "^"),
-        (r"(?:\{\s*\})?\^\s*(?:\{\s*(°|'+|(?<=[\d ]\^\{)o)\s*\}|(°|'|(?<=\d\^)o\b))", r"\1\2"),
-        (r"(?<=\d)o\b", "°"),
-        (r"''", '"'),
-        (r"(?<![\w.,])[1-9]\d{0,2}(?: \d{3})+(?![\d/])", lambda number: number[0].replace(" ", "")),
-        (r"\\overset\s*\{\s*⌒\s*\}", "⌒"),
-        (r"(?:\\(?:overline|bar)|(⌒))\s*\{([A-Z' ]+)\}", r"\1\2"),
-        (r"<=", "≤"),
-        (r">=", "≥"),
-        (r"(?<=[A-Z])\s*(?://|\|\|)\s*(?=[A-Z])", "∥"),
-        (r"\+/-", "±"),
-        (r"^~|(?<== )~|(?<=is )~", "≈"),
-        (r"(?<=[A-Z])\s*~\s*(?=△)", "∼"),
-        (r"(?<=[\d})π])[\s~]*~[\s~]*(?=[A-Za-z])", " "),
-        (r"\{([^{}]+)\\over\b([^{}]+)\}", r"\\frac{\1}{\2}"),
-        (r"(?<![\^_c}])\{\s*([cdkm]m)\s*\}", r" \1"),
-        (r"(?<=\d) l\b", " L"),
-        (r"[^\S\n]+", " "),
-        (r"(?<![A-Za-z])[A-Z](?: [A-Z])+(?![A-Za-z])", lambda letters: letters[0].replace(" ", "")),
+    (cues.split(), pattern(source), replacement)
+    for cues, source, replacement in [
+        ("* _", r"^([*_]{1,3})(?=\S)([^*_]+)\1(?=\.?$)", r"\2"),
+        ("**", r"(?<![\w)}])\*\*(?=\S)(.+?)\*\*(?![\d(])", r"\1"),
+        ("**", r"\*\*", "^"),
+        ("^", r"(?:\{\s*\})?\^\s*(?:\{\s*(°|'+|(?<=[\d ]\^\{)o)\s*\}|(°|'|(?<=\d\^)o\b))", r"\1\2"),
+        ("o", r"(?<=\d)o\b(?!')", "°"),
+        ("''", r"''", '"'),
+        ("", r"(?<![\w.,])[1-9]\d{0,2}(?: \d{3})+(?![\d/])", lambda number: number[0].replace(" ", "")),
+        ("⌒", r"\\overset\s*\{\s*⌒\s*\}", "⌒"),
+        ("\\ ⌒", r"(?:\\(?:overline|bar)|(⌒))\s*\{([A-Z' ]+)\}", r"\1\2"),
+        ("us$", r"\bUS ?\$", "$"),
+        ("<=", r"<=", "≤"),
+        (">=", r">=", "≥"),
+        ("!= =/= <> \\not", r"(?<![\d)])!=|=/=|<>|\\not ?=", "≠"),  # 5!=120 holds a factorial
+        (".", r"(?<![\w.])(?:[A-Z]\.)+[A-Z](?:\.|\b)", lambda initials: initials[0].replace(".", "")),
+        ("// ||", r"(?<=[A-Z])\s*(?://|\|\|)\s*(?=[A-Z])", "∥"),
+        ("+/- +-", r"\+/-|(?:^|(?<=[,=] ))\+-", "±"),
+        ("~", r"^~|(?<== )~|(?<=is )~", "≈"),
+        ("~", r"(?<=[A-Z])\s*~\s*(?=△)", "∼"),
+        ("~", r"(?<=[\d})π])[\s~]*~[\s~]*(?=[A-Za-z])", " "),
+        ("\\over", r"\{([^{}]+)\\over\b([^{}]+)\}", r"\\frac{\1}{\2}"),
+        ("{", r"(?<![\^_c}])\{\s*([cdkm]m)\s*\}", r" \1"),
+        ("l", r"(?<=\d) l\b", " L"),
+        ("", r"[^\S\n]+", " "),
+        ("", r"(?<![A-Za-z])[A-Z](?: [A-Z])+(?![A-Za-z])", lambda letters: letters[0].replace(" ", "")),
     ]
 ]
 
@@ -119,9 +128,11 @@ def normalise(text: str) -> str:
     text = _GROUPED_DIGITS.sub("", text)
     if not text.isascii():
         text = _plain_unicode(text)
+    if "$" in text and _NO_AMOUNT_FOLLOWS.search(text):  # they delimit mathematics, and are no money
+        text = _DOLLAR.sub("", text)
     if "\\" in text:
         text = commands_to_signs(_unwrap(text))
-    text = text.replace("$", "").replace("`", "").strip()
+    text = text.replace("`", "").strip()
     return rewrite(text, _REWRITES)
 
 
@@ -134,10 +145,13 @@ def has_chinese(text: str) -> bool:
     return not text.isascii() and any("\u4e00" <= sign <= "\u9fff" for sign in text)
 
 
-def rewrite(text: str, rules: Iterable[tuple[re.Pattern[str], Any]]) -> str:
-    for pattern, replacement in rules:
-        if pattern.search(text):  # several times faster than a `sub` that finds nothing
-            text = pattern.sub(replacement, text)
+def rewrite(text: str, rules: Iterable[tuple[list[str], re.Pattern[str], Any]]) -> str:
+    """Apply the rules in order. One that has cues runs only on text that holds one of them."""
+    lower = text.lower()
+    for cues, rule, replacement in rules:
+        if (not cues or any(map(lower.__contains__, cues))) and rule.search(text):
+            text = rule.sub(replacement, text)
+            lower = text.lower()
     return text.strip()
 
 

@@ -1,126 +1,199 @@
-"""From the text of an answer to its kind and value: all of the text, or `Unreadable`."""
+"""From the text of an answer to its kind and value: all of the text, or `Unreadable`.
+
+`READERS`, at the end, gives the order in which the kinds are tried.
+"""
 
 import re
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
 from fractions import Fraction
-from functools import lru_cache
 
 from consensus import exact, prose
-from consensus.answers import Answer, Choice, Labelled, Ordered, Quantity, Ratio, Relation, Unordered, Words
-from consensus.expressions import Tree, decimal, negate, variables
-from consensus.extraction import stated_answer
+from consensus.answers import (
+    Ambiguous,
+    Answer,
+    Choice,
+    Labelled,
+    Ordered,
+    Quantity,
+    Ratio,
+    Relation,
+    Unordered,
+    Words,
+    readings_of,
+    worked_out,
+)
+from consensus.dates import join_years
+from consensus.expressions import Tree, decimal, figure_name, variables
+from consensus.labels import names_a_ratio, read_label
+from consensus.lists import alternatives, share_unit, without_label
+from consensus.literals import read_literal
 from consensus.matching import match
 from consensus.notation import commands_to_signs, has_chinese, normalise
-from consensus.quantities import convert, decimal_step, read_quantity
+from consensus.patterns import pattern
+from consensus.quantities import CURRENCIES, convert, decimal_step, read_quantity
+from consensus.relations import intersect, relate
+from consensus.splitting import COLON, COMMA, MAX_ITEMS, OR, SIGN, is_one_group, split
 from consensus.spoken import to_signs
 from consensus.units import DEGREE
-from consensus.verdicts import OverLimit, Undecided, Unreadable
+from consensus.verdicts import IllDefined, OverLimit, Undecided, Unreadable
+from consensus.words import read_words, spelling
 
 MAX_CHARACTERS = 1000
-MAX_ITEMS = 12
-MAX_BRACKET_DEPTH = 20
 
-_PLAIN = re.compile(r"-?\d{1,16}(?:\.\d{1,16})?°?", re.ASCII)
-# With no prose, list or relation in it, there is no structure to look for.
-_ONE_VALUE = re.compile(r"(?:\d+(?:\.\d+)?|[ √π{}/+-]|\\(?:frac|sqrt|pi)\b)++(?:[cdkm]?m|米|海里)?", re.ASCII)
-_THOUSANDS = re.compile(r"(?<![\d.])(?<!\d,)[1-9]\d{0,2}(?:,\d{3})+(?!,?\d)")
-_CHOICE = re.compile(r"(?:(?i:option|choice|选项?) ?)?(?:\(([A-Ea-e])\)|([A-Ea-e])\)|([A-E])(?:\.|: |$))(.*)")
-_BRACKET = r"(?P<open>[(\[{⦃])|(?P<close>[)\]}⦄])"
-_OR = re.compile(_BRACKET + r"|,? ?(?:(?<![A-Za-z])(?:or|Or|(?<=[\d°] )OR|and|AND)(?![A-Za-z])|或者?|和|∪)")
-_COMMA = re.compile(_BRACKET + r"|[,;] ?\n*|\n+")
-_SIGN = re.compile(_BRACKET + r"|[=≈<>≤≥≠≅∼∥⊥∈]")
-_COLON = re.compile(_BRACKET + r"|:")
-_APPROXIMATION = re.compile(
+_PLAIN = pattern(r"(-?\d{1,16}(?:\.\d{1,16})?)(°?)\.?", re.ASCII)
+# With no prose, list, relation, range or date in it, there is no structure to look for.
+_ONE_VALUE = pattern(
+    r"(?:\d+(?:\.\d+)?|[ √π{}+^]|\\(?:frac|sqrt|pi)\b)++(?:/[1-9])?"
+    r"(?:[cdkm]?m(?:\^\{[23]\})?|[^\x00-\x7f]{1,4})?",
+    re.ASCII,
+)
+_THOUSANDS = pattern(r"(?<![\d.])(?<!\d,)[1-9]\d{0,2}(?:,\d{3})+(?!,?\d)")
+# "J. Smith" and "(x)" are no choices, so the later letters need a capital, and a number after a full stop.
+_CHOICE = pattern(
+    r"(?:(?i:option|choice|选项?) ?)?"
+    r"(?:\(([A-Ka-e])\)|([A-Ka-e])\)|([A-E]|[F-K](?![.:] ?[^\W\d]))(?:\.|: |$))(.*)"
+)
+_SET_BUILDER = pattern(r"[{⦃] ?([a-zα-ω])(?: ?∈ ?R)? ?[|:] ?(?:\1 ?∈ ?R, ?)?(.+?)(?:, ?\1 ?∈ ?R)? ?[}⦄]")
+_APPROXIMATION = pattern(
     r"(?:,? or|,| ?\((?:or )?(?=[^()]*\)$)) ?(?:≈|=|about|approx(?:imately|\.)?|约) ?(.+?)\)?$"
 )
-_ASIDE = re.compile(r"(.+) \((or )?([^()]+)\)")
-_NAMED_POINT = re.compile(r"([A-Z]'?) ?(\(.+,.+\))")
+_ASIDE = pattern(r"(.+) \((or )?([^()]+)\)")
+_EXTENTS = {"long": "length", "wide": "width", "tall": "height", "high": "height", "deep": "depth"}
+_NAMED_POINT = pattern(r"([A-Z]'?) ?(\(.+,.+\))")
 
 
-@lru_cache(maxsize=8192)
 def read(text: str) -> Answer:
-    """Read an answer, or the answer that a whole reply states."""
-    if _PLAIN.fullmatch(text):
-        number = text.removesuffix("°")
-        return Quantity(decimal(number), DEGREE if number != text else None, decimal_step(number))
+    """Read an answer that has been taken out of its reply."""
+    if plain_number := _PLAIN.fullmatch(text):
+        number, degrees = plain_number.groups()
+        return Quantity(decimal(number), DEGREE if degrees else None, decimal_step(number))
     if len(text) < 60 and _ONE_VALUE.fullmatch(text):
         with suppress(Unreadable):
             return _quantity(commands_to_signs(text).strip())
-    text = stated_answer(text)
     if len(text) > MAX_CHARACTERS:
         raise Unreadable(f"it is longer than {MAX_CHARACTERS:,} characters")
-    text = prose.trim(normalise(text))
-    if not re.search(r"\d", text):  # "The missing angle is 40" is no refusal
-        prose.reject_refusal(text)
-    return _answer(text)
+    plain = prose.trim(normalise(text))
+    if re.search(r"\d", plain):  # "The missing angle is 40" is no refusal
+        return _answer(plain)
+    if prose.is_refusal(plain):
+        raise Unreadable("it declines to answer")
+    initials = [] if re.search("overline|segment|side|line", text) else re.findall(r"\b[A-Z]{2}\b", plain)
+    return _with_initials(_answer(plain), {figure_name(each): each for each in initials})
+
+
+def _with_initials(answer: Answer, written: dict[str, str]) -> Answer:
+    """Segment AL is segment LA, but Alabama is not Louisiana."""
+    match answer:
+        case Quantity(str(name), None) if name in written:
+            return Ambiguous((Words(written[name].lower()),), answer)
+        case Ordered(items) | Unordered(items):
+            return replace(answer, items=tuple(_with_initials(item, written) for item in items))
+        case Labelled(label, inner) if re.search("[a-z]{4}", label):
+            return Labelled(label, _with_initials(inner, written))
+    return answer
 
 
 def _answer(text: str) -> Answer:
+    """The reading of the first of `READERS` that takes all of `text`."""
     text = prose.trim(text)
-    if not text:
-        raise Unreadable("it is empty")
-    if choice := _CHOICE.fullmatch(text):
-        letter, rest = choice[1] or choice[2] or choice[3], choice[4].strip()
-        if not rest:
-            return Quantity(letter)
-        if not re.match(r"[+*/^,:]|- |or\b|and\b|\([A-Ea-e]\)", rest):
-            return Choice(letter.lower(), _answer(rest))
-    try:
-        return _several(to_signs(text))
-    except Unreadable:
-        if words := prose.read_words(text, to_signs(text)):
-            return words
-        raise
+    error = Unreadable("it is empty")
+    for reader in READERS if text else ():
+        try:
+            if answer := reader(text):
+                return answer
+        except IllDefined:
+            raise
+        except Unreadable as refusal:
+            error = refusal
+    raise error
 
 
-def _split(text: str, separator: re.Pattern[str]) -> tuple[list[str], list[str]]:
-    """The pieces between separators that stand outside all brackets, and those separators."""
-    pieces, separators, depth, start = [], [], 0, 0
-    for found in separator.finditer(text):
-        depth += bool(found["open"]) - bool(found["close"])
-        if depth > MAX_BRACKET_DEPTH:
-            raise Unreadable(f"its brackets are more than {MAX_BRACKET_DEPTH} deep")
-        if depth == 0 and found.lastgroup is None:
-            pieces.append(text[start : found.start()].strip())
-            separators.append(found[0])
-            start = found.end()
-    if len(pieces) >= MAX_ITEMS:
-        raise Unreadable(f"it has more than {MAX_ITEMS} parts")
-    return [*pieces, text[start:].strip()], separators
+def _literal(text: str) -> Answer | None:
+    """What may be a range, a date or a time keeps its arithmetic only as a doubt."""
+    if not (literal := read_literal(text)):
+        return None
+    with suppress(Unreadable):
+        return Ambiguous(readings_of(literal), _arithmetic(text))
+    return literal
+
+
+def _choice(text: str) -> Answer | None:
+    if not (choice := _CHOICE.fullmatch(text)):
+        return None
+    letter, rest = choice[1] or choice[2] or choice[3], choice[4].strip()
+    if not rest:
+        return Quantity(letter)
+    if re.match(r"[+*/^,:]|- |or\b|and\b|\([A-Ka-e]\)", rest):
+        return None
+    return Choice(letter.lower(), _answer(rest))
+
+
+def _set_builder(text: str) -> Answer | None:
+    if not (found := _SET_BUILDER.fullmatch(text)):
+        return None
+    match condition := _answer(found[2]):
+        case Labelled(label) if label == found[1]:
+            return condition
+        case Relation(_, left, right) if variables(("+", left, right)) == {found[1]}:
+            return condition
+    raise IllDefined("its condition is not on its own variable alone")
+
+
+def _extent(text: str) -> Answer | None:
+    """`5 m long` gives a length."""
+    value, _, word = text.rpartition(" ")
+    if word not in _EXTENTS or isinstance(answer := _answer(value), Words):
+        return None
+    return answer if isinstance(answer, Labelled) else Labelled(_EXTENTS[word], answer)
+
+
+def _mathematics(text: str) -> Answer:
+    return _several(to_signs(join_years(text) if "," in text else text))
+
+
+def _bar_list(text: str) -> Answer | None:
+    """Tables' golds put bars between several values."""
+    parts = re.split(r"\|\|?", text)
+    if not (1 < len(parts) <= MAX_ITEMS and all(map(str.strip, parts))) or re.search("[=<>≤≥{⦃]", text):
+        return None
+    return Unordered(tuple(map(_answer, parts)))
 
 
 def _several(text: str) -> Answer:
     # In (100,200) the comma parts two coordinates: nobody brackets one number.
-    if not re.search(r"[(\[]-?\d+(,\d{3})+[)\]]", text):
+    if not re.search(rf"(?<![{CURRENCIES}])[(\[]-?\d+(,\d{{3}})+[)\]](?! ?(?:%|thousand|[mb]illion))", text):
         text = _THOUSANDS.sub(lambda number: number[0].replace(",", ""), text)
     text = _without_asides(text)
     label, _, value = prose.as_equation(text).partition("=")
-    if " and " in label and prose.read_label(label) and value and not re.search("[=,]| and ", value):
-        return _answer(value)  # The distance between A and B is 5.
+    if " and " in label and (name := read_label(label)) and value and not re.search("[=,]| and ", value):
+        return Labelled(name, _answer(value))  # The distance between A and B is 5.
     text, keeps_order = re.subn(",? respectively$", "", text)
-    alternatives, joiners = _split(text, _OR)
-    parts = [part for piece in alternatives for part in _split(piece, _COMMA)[0]]
+    pieces, joiners = split(text, OR)
+    parts = [part for piece in pieces for part in split(piece, COMMA)[0]]
     if len(parts) == 1:
         return _statement(text)
     if len(parts) > MAX_ITEMS:
         raise Unreadable(f"it has more than {MAX_ITEMS} parts")
     if angles := re.fullmatch(r"angles (\d+)", parts[0], re.IGNORECASE):
         parts = [f"∠{part}" for part in (angles[1], *parts[1:])]
-    items = _share_unit([_answer(part) for part in parts])
-    if len({isinstance(item, Words) for item in items}) > 1:
+    items = share_unit([_answer(part) for part in parts])
+    if len({isinstance(item, Words) for item in items}) > 1 and not all(map(spelling, items)):
         raise Unreadable("it lists words among values")
-    is_conjunction = any(re.search("and|AND|和", joiner) for joiner in joiners)
+    is_conjunction = any(re.search("and|AND|和|且", joiner) for joiner in joiners)
     if (is_conjunction or not joiners) and re.search("[<>≤≥]", text):
-        raise Unreadable("it joins inequalities; write them as one, such as 1 < x < 3, or with 'or'")
+        return intersect(items)
     labels = [item.label for item in items if isinstance(item, Labelled)]
     unknowns = {re.sub(r"^x_?\d$", "x", label) for label in labels}
     if len(unknowns) == 1 and not keeps_order:
         # x = 2 or x = 8, and x₁ = 2, x₂ = 8, are the values of one unknown.
-        return _alternatives([item.answer if isinstance(item, Labelled) else item for item in items])
+        return Labelled(unknowns.pop(), alternatives([without_label(item) for item in items]))
+    if not labels and re.search("[±∓]", text):
+        return alternatives(items)
     if keeps_order or not joiners:
         return Ordered(tuple(items))
-    return Unordered(tuple(items)) if is_conjunction or labels else _alternatives(items)
+    return Unordered(tuple(items)) if is_conjunction or labels else alternatives(items)
 
 
 def _without_asides(text: str) -> str:
@@ -135,62 +208,53 @@ def _without_asides(text: str) -> str:
     return f"{aside[1]} or {aside[3]}" if aside[2] else text
 
 
-def _alternatives(items: list[Answer]) -> Answer:
-    """Without repeats: "1/2 or 0.5" and "2√3 or 3.46" each say one value twice."""
-    members = [member for item in items for member in (item.items if isinstance(item, Unordered) else [item])]
-    if len(members) > MAX_ITEMS:
-        raise Unreadable(f"it has more than {MAX_ITEMS} parts")
-    kept: list[Answer] = []
-    for member in sorted(members, key=lambda one: (_is_decimal(one), not getattr(one, "unit", None))):
-        if not any(match(member, other, rounding=not _is_decimal(other)) for other in kept):
-            kept.append(member)
-    return kept[0] if len(kept) == 1 else Unordered(tuple(kept))
-
-
-def _is_decimal(answer: Answer) -> bool:
-    return isinstance(answer, Quantity) and answer.step is not None
-
-
-def _share_unit(items: list[Answer]) -> list[Answer]:
-    """In "2 or 8 cm" the unit belongs to both."""
-    last = items[-1]
-    if not isinstance(last, Quantity) or last.unit in (None, DEGREE):
-        return items
-    return [
-        replace(item, unit=last.unit) if isinstance(item, Quantity) and not item.unit else item
-        for item in items
-    ]
-
-
 def _statement(text: str) -> Answer:
-    if "±" in text or "∓" in text:
+    if ("±" in text or "∓" in text) and not (text[0] in "{⦃" and is_one_group(text)):
         if text.count("±") > 1 or text.count("∓") > 1:
-            raise Unreadable("it has more than one ±")
+            raise IllDefined("it has more than one ±")
         both = [_statement(text.replace("±", a).replace("∓", b)) for a, b in ("+-", "-+")]
-        return _alternatives([item.answer if isinstance(item, Labelled) else item for item in both])
-    sides, signs = _split(prose.as_equation(text), _SIGN)
+        values = alternatives([worked_out(without_label(item)) for item in both])
+        return Labelled(both[0].label, values) if isinstance(both[0], Labelled) else values
+    sides, signs = split(prose.as_equation(text), SIGN)
     if not signs:
         return _value(sides[0])
     if not sides[0] and signs[0] in "=≈":
         sides, signs = sides[1:], signs[1:]
     if not set(signs) <= set("=≈∈"):
         return _relation(sides, signs)
-    label = prose.read_label(sides[0]) if signs else None
+    label = read_label(sides[0]) if signs else None
     if label is not None:
         answer = _chain(sides[1:], signs[1:], is_labelled=True)
-        return Labelled(label, answer) if label else answer
+        return Labelled(label, worked_out(answer) if names_a_ratio(label) else answer) if label else answer
+    if len(sides) == 2 and (named := _named_coordinates(*sides) or _label_last(*sides)):
+        return named
     return _chain(sides, signs)
+
+
+def _named_coordinates(left: str, right: str) -> Answer | None:
+    """`(p, q) = (3, 2)` says that p = 3 and q = 2."""
+    names = [read_label(name.strip()) for name in left[1:-1].split(",")]
+    if left[:1] + left[-1:] != "()" or len(names) < 2 or not all(names):
+        return None
+    point = _value(right)
+    if not isinstance(point, Ordered) or len(point.items) != len(names):
+        return None
+    return replace(point, items=tuple(Labelled(str(n), v) for n, v in zip(names, point.items, strict=True)))
+
+
+def _label_last(left: str, right: str) -> Answer | None:
+    """`5 = s`."""
+    if len(right) > 4 or not (label := read_label(right)):
+        return None
+    return None if _has_variables(value := _value(left)) else Labelled(label, value)
 
 
 def _chain(sides: list[str], signs: list[str], is_labelled: bool = False) -> Answer:
     """The value that `a = b ≈ c` states. Its numeric steps must agree, and the exact one counts."""
     if not signs:
-        return (
-            _answer(sides[0])
-            if has_chinese(sides[0]) or re.search("[A-Za-z]{2}", sides[0])
-            else _value(sides[0])
-        )
-    values = [_value(side) for side in sides]
+        has_words = has_chinese(sides[0]) or re.search(r"[A-Za-z]{2}|[A-Z]\d|^[{⦃]", sides[0])
+        return _answer(sides[0]) if has_words else _value(sides[0])
+    values = [worked_out(_value(side)) for side in sides]
     if _has_variables(values[-1]) or (len(values) == 2 and _has_variables(values[0]) and not is_labelled):
         return _relation(sides, signs)
     steps = [step for step in zip(values, ["=", *signs], strict=True) if not _has_variables(step[0])]
@@ -200,7 +264,7 @@ def _chain(sides: list[str], signs: list[str], is_labelled: bool = False) -> Ans
         if match(answer, value, rounding=False):
             answer = value if unit or not getattr(answer, "unit", None) else answer
         elif not _is_near(answer, value, sign):
-            raise Unreadable("its steps contradict each other")
+            raise IllDefined("its steps contradict each other")
         elif isinstance(answer, Quantity) and not answer.unit:
             in_unit = replace(answer, unit=unit)
             answer = in_unit if _is_near(in_unit, value, sign) else answer
@@ -224,52 +288,35 @@ def _has_variables(answer: Answer) -> bool:
 
 
 def _relation(sides: list[str], signs: list[str]) -> Answer:
-    values = [_quantity(side) for side in sides]
-    if set(signs) <= set(">≥"):
-        values, signs = values[::-1], [{">": "<", "≥": "≤"}[sign] for sign in reversed(signs)]
-    unknown = [place for place, value in enumerate(values) if variables(value.value)]
-    if set(signs) <= set("<≤") and len(unknown) == 1 and isinstance(values[unknown[0]].value, str):
-        # An inequality in one name is an interval.
-        if unknown[0] == 0:
-            values, signs = [Quantity(negate("∞")), *values], ["<", *signs]
-        elif len(values) == 2:
-            values, signs = [*values, Quantity("∞")], [*signs, "<"]
-        if len(values) == 3 and variables(values[1].value):
-            brackets = ("[" if signs[0] == "≤" else "(") + ("]" if signs[1] == "≤" else ")")
-            return Ordered((values[0], values[2]), brackets)
-    if (
-        len(signs) != 1
-        or not unknown
-        or signs[0] in "≈∈"
-        or any(v.unit not in (None, DEGREE) for v in values)
-    ):
-        raise Unreadable("it is not a value, an interval or one relation")
-    return Relation(signs[0], values[0].value, values[1].value)
+    return relate([_quantity(side) for side in sides], signs)
 
 
 def _value(text: str) -> Answer:
     text = prose.trim(text)
+    if text.startswith("(") and (literal := _literal(text)):
+        return literal
     if point := _NAMED_POINT.fullmatch(text):
         return Labelled(point[1], _value(point[2]))
-    if text and text[0] in "([{⦃" and text[-1] in ")]}⦄" and _is_one_group(text):
-        parts, _ = _split(text[1:-1], _COMMA)
+    if text and text[0] in "([{⦃" and text[-1] in ")]}⦄" and is_one_group(text):
+        parts, _ = split(text[1:-1], COMMA)
         if text[0] in "{⦃" and (len(parts) > 1 or text[0] == "⦃"):
-            return _alternatives([_answer(part) for part in parts])
+            return alternatives([_answer(part) for part in parts])
         if len(parts) > 1:
-            return Ordered(tuple(map(_value, parts)), text[0] + text[-1])
+            return _bracketed(parts, text[0] + text[-1])
         if text[0] + text[-1] in ("()", "[]", "{}"):
             return _answer(parts[0])
-    terms, _ = _split(text, _COLON)
+    return _literal(text) or _arithmetic(text)
+
+
+def _bracketed(parts: list[str], brackets: str) -> Answer:
+    """A point or an interval. Around words, brackets only mark a list."""
+    items = tuple(_answer(part) if re.search(r"[^\W\d_]{2}", part) else _value(part) for part in parts)
+    return Ordered(items, "" if any(isinstance(item, Words) for item in items) else brackets)
+
+
+def _arithmetic(text: str) -> Answer:
+    terms, _ = split(text, COLON)
     return _quantity(text) if len(terms) == 1 else _ratio([_quantity(term) for term in terms])
-
-
-def _is_one_group(text: str) -> bool:
-    depth = 0
-    for sign in text[:-1]:
-        depth += (sign in "([{⦃") - (sign in ")]}⦄")
-        if depth == 0:
-            return False
-    return True
 
 
 def _ratio(terms: list[Quantity]) -> Ratio:
@@ -293,3 +340,14 @@ def _check_defined(tree: Tree) -> None:
         from consensus import sandbox
 
         sandbox.ask("check", tree)
+
+
+READERS: tuple[Callable[[str], Answer | None], ...] = (
+    _literal,  # before arithmetic can work out a range, a date or a time
+    _choice,
+    _set_builder,
+    _extent,
+    _mathematics,
+    _bar_list,
+    read_words,  # only what is nothing else
+)

@@ -3,6 +3,7 @@
 import re
 
 from consensus.notation import has_chinese, rewrite
+from consensus.patterns import pattern
 
 _SMALL = (
     "zero one two three four five six seven eight nine ten eleven twelve thirteen fourteen fifteen "
@@ -14,12 +15,13 @@ _VALUES = {word: value for value, word in enumerate(_SMALL.split())}
 _VALUES |= {word: 10 * tens for tens, word in enumerate(_TENS.split(), 2)}
 _DENOMINATORS = {word: value for value, word in enumerate(_PARTS.split(), 3)}
 _DENOMINATORS |= {"half": 2, "halve": 2, "quarter": 4}
-_SCALES = {"hundred": 2, "thousand": 3, "million": 6, "billion": 9, "万": 4, "亿": 8}
 
 _DIGIT = "|".join(_SMALL.split()[1:10])
 _BELOW_100 = rf"(?:(?:{_TENS.replace(' ', '|')})(?:[- ](?:{_DIGIT}))?|{_SMALL.replace(' ', '|')})\b"
 _BELOW_1000 = rf"(?:(?:{_DIGIT}|a) hundred(?: (?:and )?{_BELOW_100})?|{_BELOW_100})"
 _CARDINAL = rf"\b{_BELOW_1000}(?: thousand(?: (?:and )?{_BELOW_1000})?)?"
+_CARDINALS = pattern(_CARDINAL, re.IGNORECASE)
+_NUMBER_WORDS = {*_VALUES, "hundred"}
 
 _CHINESE_DIGITS = {digit: value for value, digit in enumerate("零一二三四五六七八九")} | {"两": 2}
 _CHINESE_PLACES = {"十": 10, "百": 100, "千": 1000}
@@ -54,56 +56,63 @@ def _chinese(found: re.Match[str]) -> str:
 
 
 _REWRITES = [
-    (re.compile(pattern, re.IGNORECASE), replacement)
-    for pattern, replacement in [
-        (_CARDINAL, _english),
-        (_CHINESE, _chinese),
-        (r"(?<=\d) ?(?:point|点) ?(\d(?: \d)*)", lambda found: "." + found[1].replace(" ", "")),
+    (cues.split(), pattern(source, re.IGNORECASE), replacement)
+    for cues, source, replacement in [
+        (" ".join([*_CHINESE_DIGITS, "十"]), _CHINESE, _chinese),
         (
+            "point 点",
+            r"(?<=\d) ?(?:point|点) ?(?!\d+分$)(\d(?: \d)*)",
+            lambda found: "." + found[1].replace(" ", ""),
+        ),
+        (
+            " ".join(_DENOMINATORS),
             rf"\b(\d+|an?)[- ]({'|'.join(_DENOMINATORS)})s?\b",
             lambda found: f"{found[1] if found[1].isdigit() else 1}/{_DENOMINATORS[found[2].lower()]}",
         ),
-        (r"^half$", "1/2"),
+        ("half", r"^half$", "1/2"),
         (
+            "minute second inch centi",
             r"(degrees?|hours?|minutes?|f..t|met..s?),?(?: and)? (?=[\d.]+ (?:minute|second|inch|centi))",
             r"\1 ",
         ),
-        (r"^(?:a )?right angle$|^直角$", "90°"),
-        (r"百分之([\d.]+)", r"\1%"),
-        (r"(\d+)分之(\d+)(?![\d.]|倍?根号)", r"\2/\1"),
-        (r"(?<=\d)(?: and |又)(?=\d+/\d)", " "),
-        (
-            rf"^(-?[\d.]+) ?({'|'.join(_SCALES)})(?![a-z\d])",
-            lambda found: f"{found[1]}e{_SCALES[found[2].lower()]}",
-        ),
-        (r"(?:the )?(?<![a-z])cube root (?:of )?", "√[3]"),
-        (r"(?:the )?(?<![a-z])(?:square )?root (?:of )?|倍?根号下?", "√"),
-        (r"\b(?:negative|minus)\b|负", "-"),
-        (r"\bplus or -|正-", "±"),
-        (r"\bplus\b", "+"),
-        (r"\btimes\b(?= ?\S)|(?<=\d) x (?=[\d√π])|(?<=\d)x(?=10\^)", "*"),
-        (r"\b(?:over|divided by)\b", "/"),
-        (r"(?<=[\dπ}]) to (?=[\d√π])|(?<=\d)比", ":"),
-        (r" ?per ?cent\b", "%"),
-        (r"(?<=\d) squared\b", "^2"),
-        (r"(?<=\d) cubed\b", "^3"),
-        (r"\binf(?:inity)?\b", "∞"),
-        (r"\b(?:measure of )?angle (?=(?-i:[A-Z]{1,3})\b|\d)", "∠"),
-        (r"\btriangle (?=(?-i:[A-Z]{3})\b)", "△"),
-        (r"\barc (?=(?-i:[A-Z]{2,3})\b)", "⌒"),
-        (r"\b(?:(?:line )?segment|side) (?=(?-i:[A-Z]{2})\b)", ""),
-        (r" (?:is )?parallel to |(?<=[A-Z])平行于?(?=[A-Z])", "∥"),
-        (r" (?:is )?perpendicular to |(?<=[A-Z])垂直于?(?=[A-Z])", "⊥"),
-        (r" (?:is )?congruent to ", "≅"),
-        (r" (?:is )?similar to ", "∼"),
+        ("right 直角", r"^(?:a )?right angle$|^直角$", "90°"),
+        ("分之", r"百分之([\d.]+)", r"\1%"),
+        ("分之", r"(\d+)分之(\d+)(?![\d.]|倍?根号)", r"\2/\1"),
+        ("and 又", r"(?<=\d)(?: and |又)(?=\d+/\d)", " "),
+        ("between", r"\bbetween (\W?\d[^,]*?) and (?=\W?\d)", r"\1~"),
+        ("之间", r"在?([-\d.]+)[和与到至]([-\d.]+)之间", r"\1~\2"),
+        ("cube", r"(?:the )?(?<![a-z])cube root (?:of )?", "√[3]"),
+        ("root 根号", r"(?:the )?(?<![a-z])(?:square )?root (?:of )?|倍?根号下?", "√"),
+        ("negative minus 负", r"\b(?:negative|minus)\b|负", "-"),
+        ("plus 正", r"\bplus or -|正-", "±"),
+        ("plus", r"\bplus\b", "+"),
+        ("times x", r"\btimes\b(?= ?\S)|(?<=\d) x (?=[\d√π])|(?<=\d)x(?=10\^)", "*"),
+        ("over divided", r"\b(?:over|divided by)\b", "/"),
+        ("比", r"(?<=\d)比", ":"),
+        ("cent", r" ?per ?cent\b", "%"),
+        ("squared", r"(?<=\d) squared\b", "^2"),
+        ("cubed", r"(?<=\d) cubed\b", "^3"),
+        ("inf", r"\binf(?:inity)?\b", "∞"),
+        ("angle", r"\b(?:measure of )?angle (?=(?-i:[A-Z]{1,3})\b|\d)", "∠"),
+        ("triangle", r"\btriangle (?=(?-i:[A-Z]{3})\b)", "△"),
+        ("arc", r"\barc (?=(?-i:[A-Z]{2,3})\b)", "⌒"),
+        ("segment side", r"\b(?:(?:line )?segment|side) (?=(?-i:[A-Z]{2})\b)", ""),
+        ("parallel 平行", r" (?:is )?parallel to |(?<=[A-Z])平行于?(?=[A-Z])", "∥"),
+        ("perpendicular 垂直", r" (?:is )?perpendicular to |(?<=[A-Z])垂直于?(?=[A-Z])", "⊥"),
+        ("congruent", r" (?:is )?congruent to ", "≅"),
+        ("similar", r" (?:is )?similar to ", "∼"),
     ]
 ]
-_HAS_WORDS = re.compile(r"[A-Za-z]{3}| to |\d ?x ?[\d√π]")
+_HAS_WORDS = pattern(r"[A-Za-z]{3}|\d ?x ?[\d√π]")
+
+
+def to_digits(text: str) -> str:
+    """With English number words as digits."""
+    words = re.findall("[a-z]+", text.lower())
+    return text if _NUMBER_WORDS.isdisjoint(words) else _CARDINALS.sub(_english, text)
 
 
 def to_signs(text: str) -> str:
-    return (
-        rewrite(text, _REWRITES)
-        if has_chinese(text) or _HAS_WORDS.search(text.replace("\\frac", ""))
-        else text
-    )
+    if not (has_chinese(text) or _HAS_WORDS.search(text.replace("\\frac", ""))):
+        return text
+    return rewrite(to_digits(text), _REWRITES)

@@ -16,7 +16,7 @@ import sympy
 
 from consensus.expressions import Tree
 from consensus.sandbox import CPU_SECONDS, MEMORY_BYTES
-from consensus.verdicts import Undecided, Unreadable
+from consensus.verdicts import IllDefined, Undecided, Unreadable
 
 _CONSTANTS = {"π": sympy.pi, "e": sympy.E, "i": sympy.I, "∞": sympy.oo}
 _OPERATORS = {
@@ -72,7 +72,7 @@ def _same(a: Any, b: Any) -> bool:
 def _build(tree: Tree) -> Any:
     value = _node(tree)
     if value.has(sympy.nan, sympy.zoo):
-        raise Unreadable("its value is undefined")
+        raise IllDefined("its value is undefined")
     return value
 
 

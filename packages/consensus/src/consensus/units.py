@@ -5,9 +5,13 @@ from dataclasses import dataclass
 from fractions import Fraction
 from functools import lru_cache
 
+from consensus.patterns import pattern
+
 
 @dataclass(frozen=True)
 class Unit:
+    """What a unit measures, and how large it is."""
+
     dimension: tuple[tuple[str, int], ...]
     size: Fraction | None
     """In metres, seconds, grams and degrees. None for "units", which has a dimension but no size."""
@@ -52,7 +56,7 @@ _TABLE = {
         "453.59237": "lb lbs pound 磅",
         "28.349523125": "oz ounce",
     },
-    ("angle", 1): {"1": "° deg degree 度", "1/60": "arcmin arcminute", "1/3600": "arcsec arcsecond"},
+    ("angle", 1): {"1": "° °t deg degree 度", "1/60": "arcmin arcminute", "1/3600": "arcsec arcsecond"},
     ("count", 1): {"1": "side edge vertices face diagonal triangle point piece pair time 个 条 对 次 倍"},
 }
 _UNITS = {
@@ -72,18 +76,23 @@ _UNITS |= {
         ("time", "60", "分"),
         ("celsius", "1", "°c celsius degreescelsius 摄氏度"),
         ("fahrenheit", "1", "°f fahrenheit degreesfahrenheit"),
-        ("dollar", "1", "dollar usd 美元"),
+        ("dollar", "1", "dollar usd 美元 $"),
         ("dollar", "0.01", "cent"),
-        ("yuan", "1", "yuan 元"),
+        ("yuan", "1", "yuan 元 ¥"),
+        ("euro", "1", "euro eur 欧元 €"),
+        ("sterling", "1", "gbp 英镑 £"),
+        ("rupee", "1", "rupee inr ₹"),
+        ("month", "1", "month 个月"),
+        ("month", "12", "year yr yrs 年"),
     ]
     for name in names.split()
 }
 _ABBREVIATIONS = {"mph": "mi/h", "kph": "km/h", "knot": "nmi/h", "knots": "nmi/h"}
-_POWERED = re.compile(
+_POWERED = pattern(
     r"(?:(?P<square>square|sq|平方)|(?P<cube>cubic|cu(?=..)|立方))?(?P<name>.+?)"
     r"(?:\^[{(]?(?P<power>-?[123])[})^]?|(?P<square2>squared|(?<=[mtn])2)|(?P<cube2>cubed|(?<=[mtn])3))?"
 )
-_START = re.compile(r"(?<![A-Za-z\\])[A-Za-zμ]|(?<=pi)[a-z]|°(?= ?[CF]$)|['\"\u4e00-\u9fff]")
+_START = pattern(r"(?<![A-Za-z\\])[A-Za-zμ]|(?<=pi)[a-z]|°(?= ?[CFT]$)|['\"€£\u4e00-\u9fff]")
 _MAX_LENGTH = 40
 
 

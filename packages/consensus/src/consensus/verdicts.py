@@ -1,5 +1,6 @@
 """What a comparison can conclude."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from enum import StrEnum
 
@@ -15,6 +16,8 @@ class Verdict(StrEnum):
 
 @dataclass(frozen=True)
 class Comparison:
+    """A verdict with its reason. It is true if the answers match."""
+
     verdict: Verdict
     reason: str
 
@@ -30,8 +33,42 @@ class Comparison:
         return self.matches
 
 
+SAME = Comparison(Verdict.EQUAL, "the answers are the same")
+_BEST_FIRST = [
+    Verdict.EQUAL,
+    Verdict.ROUNDED,
+    Verdict.UNDECIDED,
+    Verdict.TIMEOUT,
+    Verdict.UNREADABLE,
+    Verdict.DIFFERENT,
+]
+
+
+def different(reason: str) -> Comparison:
+    return Comparison(Verdict.DIFFERENT, reason)
+
+
+def every(parts: Iterable[Comparison]) -> Comparison:
+    """The verdict on a whole whose parts must all match."""
+    worst = SAME
+    for part in parts:
+        worst = max(worst, part, key=lambda comparison: _BEST_FIRST.index(comparison.verdict))
+        if worst.verdict is Verdict.DIFFERENT:
+            break
+    return worst
+
+
+def best(parts: Iterable[Comparison]) -> Comparison:
+    """The verdict where one match is enough."""
+    return min(parts, key=lambda comparison: _BEST_FIRST.index(comparison.verdict))
+
+
 class Unreadable(ValueError):
     """The text is not, as a whole, an answer. The message says why."""
+
+
+class IllDefined(Unreadable):
+    """The text is mathematics with no value, or with two. Unlike other unreadable text, it is no name."""
 
 
 class Undecided(Exception):
