@@ -1,5 +1,8 @@
 """Each known fault of an official rule, beside the strict rule that mends it."""
 
+import re
+import time
+
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -86,6 +89,54 @@ def test_a_whole_number_in_any_notation_is_itself_and_not_its_neighbour(number, 
 )
 def test_free_text(gold, reply, score):
     assert free_text_score("How many berths had the harbour in 2019?", gold, reply) == score
+
+
+@pytest.mark.parametrize(
+    ("gold", "right", "wrong"),
+    [
+        ("48", "共有48个泊位", "共有148个泊位"),
+        ("48", "共有四十八个泊位", "不是48个"),
+        ("48", "バースは４８か所（第3页）", "48个以上"),
+        ("48", "มีท่าเทียบเรือ48ท่า", "선석은 148개입니다"),
+        ("250", "收入为250万元", "收入为1,250万元"),
+        ("1250万", "收入为12,500,000元", "收入为1亿1250万元"),
+        ("是", "是的，它增长了。", "不是"),
+        ("否", "不，没有增长", "是否增长还不清楚"),
+        ("ใช่", "ใช่ครับ", "ไม่ใช่ครับ"),
+        ("增加", "收入不断增加", "收入没有明显增加"),
+        ("東京", "本社は東京にあります", "東京ではありません"),
+        ("一月", "发生在1月", "发生在十一月"),
+        ("上海", "总部在上海", "总部在海口"),
+        ("30", "At 4:15 there were 30.", "It was at 4:30."),
+    ],
+)
+def test_free_text_without_spaces(gold, right, wrong):
+    assert (free_text_score("?", gold, right), free_text_score("?", gold, wrong)) == (1, 0)
+
+
+def test_an_extracted_answer_without_spaces():
+    assert (strict_score("符合要求", "不符合要求"), strict_score("是", "是的")) == (0, 1)
+    assert cued.recall(["a1b2"], "密钥是a1b2。", whole_words=True) == 1
+    assert not cued.word_match("是", "Answer:", "不是")
+
+
+@pytest.mark.parametrize("filler", ["\n", "(", "*", " (a)", "[a]"])
+def test_long_replies_take_linear_time(filler):
+    reply, start = "a" + filler * (200_000 // len(filler)), time.process_time()
+    scores = [strict_score("['x', 'y']", f"{reply}b"), official_score("x", f"{reply}b", "Str")]
+    scores += [tables.wtq_score("x", f"{reply}b{end}") for end in "])"]
+    assert not any(scores)
+    assert time.process_time() - start < 3
+
+
+@given(st.text("a1 []()*+", max_size=12))
+def test_citations_and_asides_go_as_in_the_published_scorer(text):
+    expected, previous = text, None
+    while expected != previous:
+        previous = expected
+        expected = re.sub(r"(?:(?<!^)\[[^\]]*\]|^\[\d+\]|[*+])*$", "", expected.strip()).strip()
+        expected = re.sub(r"(?<!^)(?: \([^)]*\))*$", "", expected).strip()
+    assert tables.normalise(text) == " ".join(expected.split())
 
 
 def test_listing_numbers_passes_only_the_official_document_rule():

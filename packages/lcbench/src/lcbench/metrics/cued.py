@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from lcbench.metrics.text import has_words, squad_form
+from lcbench.metrics.unspaced import SPACED_LETTER
 
 NDCG_DEPTH = 10
 
@@ -42,9 +43,8 @@ def word_match(gold: Any, cue: str, reply: str) -> bool:
 def recall(golds: Sequence[str], text: str, *, whole_words: bool = False) -> float:
     text = text.lower()
     if whole_words:
-        return sum(bool(re.search(rf"(?<!\w){re.escape(gold.lower())}(?!\w)", text)) for gold in golds) / len(
-            golds
-        )
+        patterns = [f"(?<!{SPACED_LETTER}){re.escape(gold.lower())}(?!{SPACED_LETTER})" for gold in golds]
+        return sum(bool(re.search(pattern, text)) for pattern in patterns) / len(golds)
     return sum(gold.lower() in text for gold in golds) / len(golds)
 
 

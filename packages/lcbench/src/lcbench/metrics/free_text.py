@@ -3,15 +3,26 @@
 import re
 
 from lcbench.metrics.quantities import find_quantities, read_quantity
-from lcbench.metrics.text import abstains, has_words, literal_list, token_f1, words
+from lcbench.metrics.text import abstains, has_words, literal_list, token_f1, words, yes_or_no
 from lcbench.metrics.typed_strict import NEGATIONS, strict_score
+from lcbench.metrics.unspaced import has_unspaced
 
 MAX_PHRASE_WORDS = 5
+SIGNS_PER_WORD = 4
+"""At most, in scripts without spaces."""
 
-_ANSWER_CUE = re.compile(r"\banswer(?:\W{0,3}:| is\b:?)", re.IGNORECASE)
-_PAGE_CITATION = re.compile(r"\b(?:pages?|pp?\.)\s?\d+(?:(?:,\s?|\s?[-–]\s?| and )\d+)*", re.IGNORECASE)
+_ANSWER_CUE = re.compile(
+    r"\banswer(?:\W{0,3}:| is\b:?)|答案(?:[是为為][:：]?|[:：])|答え[は:：]", re.IGNORECASE
+)
+_PAGE_CITATION = re.compile(
+    r"\b(?:pages?|pp?\.)\s?\d+(?:(?:,\s?|\s?[-–]\s?| and )\d+)*"
+    r"|第\s?[\d一二三四五六七八九十]+(?:[-–、和至到]\d+)*\s?[页頁]|(?<!\d)\d+\s?(?:ページ|페이지)|หน้า\s?\d+",
+    re.IGNORECASE,
+)
+_ABOUT_PAGES = re.compile("page|[页頁]|ページ|페이지|หน้า", re.IGNORECASE)
 _REFUSAL = re.compile(
-    r"\b(?:not answerable|unanswerable|(?:cannot|can't|could not) be (?:answered|determined|found))\b",
+    r"\b(?:not answerable|unanswerable|(?:cannot|can't|could not) be (?:answered|determined|found))\b"
+    r"|[无無]法(?:回答|确定|確定)",
     re.IGNORECASE,
 )
 
@@ -31,14 +42,19 @@ def free_text_score(question: str, gold: str, reply: str, answer_format: str = "
         return sum(has_words(reply, str(item)) for item in items) / len(items)
     if wanted := read_quantity(gold):
         asked = find_quantities(question)
-        stated = find_quantities(reply if "page" in question.lower() else _PAGE_CITATION.sub("", reply))
+        stated = find_quantities(reply if _ABOUT_PAGES.search(question) else _PAGE_CITATION.sub("", reply))
         candidates = [quantity for quantity in stated if quantity not in asked] or stated
         return float(bool(candidates) and wanted.matches(candidates[-1], exact=answer_format != "Float"))
     gold_words, reply_words = words(gold), words(reply)
-    if gold_words in (["yes"], ["no"]):
-        return float(reply_words[:1] == gold_words)
+    if (answer := yes_or_no(gold)) is not None:
+        return float(answer == yes_or_no(reply, whole=False))
     if gold_words == ["a"]:
         return float(bool(re.search(r"\bA\b(?! [a-z])", reply)))
+    if has_unspaced(gold + reply) and len(gold_words) <= MAX_PHRASE_WORDS * SIGNS_PER_WORD:
+        # Words share signs by chance (上海, 海口), so a short phrase earns nothing for some of them.
+        is_there = f" {' '.join(gold_words)} " in f" {' '.join(reply_words)} "
+        if is_there or (has_unspaced(gold) and len(gold_words) <= 2 * SIGNS_PER_WORD):
+            return float(has_words(reply, gold))
     if len(gold_words) <= MAX_PHRASE_WORDS and has_words(reply, gold):
         return float(not any(has_words(reply, f"{negation} {gold}") for negation in NEGATIONS))
     # Repeating the question must earn nothing.

@@ -9,8 +9,7 @@ from functools import lru_cache
 from lcbench.metrics.quantities import read_quantity
 
 _LOOK_ALIKES = str.maketrans("‘’´`“”‐‑‒–—−", "''''\"\"------")
-_CITATIONS = re.compile(r"(?:(?<!^)\[[^\]]*\]|^\[\d+\]|[•♦†‡*#+])*$")
-_ASIDES = re.compile(r"(?<!^)(?: \([^)]*\))*$")
+_CITATION_MARKS = "•♦†‡*#+"
 _QUOTED = re.compile(r'^"([^"]*)"$')
 _UNITS = re.compile(
     r"\b(?:dollar|gallons|square feet|shares|mbtu|mbpd|mbbls|mmbtu|unit|gwh|year|mmcf|mile|mboe)s?\b",
@@ -22,7 +21,7 @@ _SCALES = [
 ]
 _SCALES.append((re.compile(" ?%"), "e-2"))
 _GROUPED = re.compile(r"\s*-?\d{1,3}(?:,\d{3})+(?:\.\d+)?\s*")
-_TRUTH = re.compile(r"\b(not\s+|un)?(true|false)\b")
+_TRUTH = re.compile(r"\b(not\s+|un)?(true|false)\b", re.ASCII)
 _BRACKETED = re.compile(r"^\$?\s?\(\s?(\$?[\d.,]+)\s?(%|[a-z]{7,8})?\)")
 
 Value = float | tuple[int, ...] | str
@@ -35,12 +34,35 @@ def normalise(text: str) -> str:
     text, previous = text.translate(_LOOK_ALIKES), None
     while text != previous:
         previous, text = text, text.strip()
-        if text.endswith(tuple("]•♦†‡*#+")):
-            text = _CITATIONS.sub("", text).strip()
-        if text.endswith(")"):
-            text = _ASIDES.sub("", text).strip()
+        text = _without_asides(_without_citations(text).strip()).strip()
         text = _QUOTED.sub(r"\1", text)
     return " ".join(text.removesuffix(".").lower().split())
+
+
+# The published scorer's patterns for these two take quadratic time, so they are followed from the end.
+def _without_citations(text: str) -> str:
+    end = len(text)
+    while end:
+        if text[end - 1] in _CITATION_MARKS:
+            end -= 1
+            continue
+        start = text.find("[", text.rfind("]", 0, end - 1) + 1, end) if text[end - 1] == "]" else -1
+        if start == 0 and not text[1 : end - 1].isdecimal():
+            start = text.find("[", 1, end)
+        if start < 0:
+            break
+        end = start
+    return text[:end]
+
+
+def _without_asides(text: str) -> str:
+    end = len(text)
+    while (
+        text.endswith(")", 0, end)
+        and (start := text.find(" (", max(1, text.rfind(")", 0, end - 1)), end)) > 0
+    ):
+        end = start
+    return text[:end]
 
 
 def wtq_score(gold: str, pred: str, *, strict: bool = False) -> bool:

@@ -11,15 +11,28 @@ from functools import lru_cache
 
 from rapidfuzz.distance import Levenshtein
 
+from lcbench.metrics.unspaced import (
+    NEGATION_AFTER,
+    NEGATION_BEFORE,
+    UNSPACED,
+    has_unspaced,
+    numerals_to_digits,
+)
+
 NOT_ANSWERABLE = "Not answerable"
 MAX_LIST_CHARACTERS = 100_000
 
 _NO_PUNCTUATION = str.maketrans("", "", string.punctuation)
 _ARTICLE = re.compile(r"\b(?:a|an|the)\b")
-_IDEOGRAPH = "\u3040-\u30ff\u3400-\u9fff"  # written without spaces, so each one counts as a word
-_WORD = re.compile(rf"[{_IDEOGRAPH}]|(?:(?<!\w)-)?\d+(?:[.,]\d+)*|[^\W\d_{_IDEOGRAPH}]+[+#]*")
+# Where there are no spaces, each sign counts as a word.
+_WORD = re.compile(rf"(?:(?<![^\W{UNSPACED}])-)?\d+(?:[.,]\d+)*|[{UNSPACED}]|[^\W\d_{UNSPACED}]+[+#]*")
 _THOUSANDS = re.compile(r",(?=\d{3}(?!\d))")
-_ABSTENTION = re.compile(r"\W*(?:not[ _-]answerable|unanswerable)\b", re.IGNORECASE)
+_ABSTENTION = re.compile(r"\W*(?:(?:not[ _-]answerable|unanswerable)\b|[无無]法回答)", re.IGNORECASE)
+_YES_OR_NO = re.compile(
+    r"[\W_]*+(?:(?:no(?![a-z])|不[是对對]的?|不(?!\w)|否(?![则則])|没有|沒有|いいえ|ไม่ใช่|ไม่|아니[요오])"
+    r"|(?P<yes>yes(?![a-z])|是(?!否|不是)的?|[对對]的?(?!\w)|有(?!\w)|はい|ใช่|[예네](?!\w)))",
+    re.IGNORECASE,
+)
 
 
 def anls(gold: str, pred: str) -> float:
@@ -38,15 +51,29 @@ def squad_form(text: str) -> str:
 def words(text: str) -> list[str]:
     """The words and numbers, without case or articles. Signs and decimal points survive."""
     plain = unicodedata.normalize("NFKC", text).casefold().replace("−", "-").replace("&", " and ")
-    found = _WORD.findall(_THOUSANDS.sub("", plain))
+    found = _WORD.findall(numerals_to_digits(_THOUSANDS.sub("", plain)))
     # Only a leading "a" is surely an article: "Plan A" is not "Plan".
     kept = [word for place, word in enumerate(found) if word not in ("an", "the") and (place or word != "a")]
     return kept or found or plain.split()
 
 
 def has_words(text: str, phrase: str) -> bool:
-    wanted = " ".join(words(phrase))
-    return bool(wanted) and f" {wanted} " in f" {' '.join(words(text))} "
+    """Whether the phrase occurs as whole words. Without spaces, 不是 is another word than 是."""
+    wanted, given = " ".join(words(phrase)), f" {' '.join(words(text))} "
+    if not wanted or f" {wanted} " not in given:
+        return False
+    if not has_unspaced(text):
+        return True
+    negated = rf"{NEGATION_BEFORE}{re.escape(wanted)}(?= )|(?<= ){re.escape(wanted)} {NEGATION_AFTER}"
+    return f" {wanted} " in re.sub(negated, "|", given)
+
+
+def yes_or_no(text: str, *, whole: bool = True) -> bool | None:
+    """What `text` says if it is a plain yes or no or, unless `whole`, if it opens with one."""
+    found = _YES_OR_NO.match(text)
+    if not found or (whole and any(map(str.isalnum, text[found.end() :]))):
+        return None
+    return bool(found["yes"])
 
 
 def harmonic_mean(precision: float, recall: float) -> float:

@@ -38,8 +38,8 @@ def is_verbatim(gold: str) -> bool:
 
 def _clean(value: object) -> str:
     text = str(value).lower().strip()
-    if "(" in text:
-        text = _ASIDE.sub("", text).strip()
+    if end := text.rfind(")") + 1:  # past it, each "(" would be searched to the end in vain
+        text = (_ASIDE.sub("", text[:end]) + text[end:]).strip()
     return _OUTER_QUOTE.sub("", text).strip().lstrip("$").strip().rstrip("%").strip()
 
 

@@ -5,13 +5,14 @@ import re
 from rapidfuzz.distance import DamerauLevenshtein
 
 from lcbench.metrics.quantities import read_quantity
-from lcbench.metrics.text import abstains, anls, literal_list, pair_up, words
+from lcbench.metrics.text import abstains, anls, has_words, literal_list, pair_up, words, yes_or_no
 from lcbench.metrics.typed_official import is_verbatim
+from lcbench.metrics.unspaced import NEGATING_SIGNS, has_unspaced
 
-NEGATIONS = frozenset({"no", "not", "non", "never", "without"})
+NEGATIONS = frozenset({"no", "not", "non", "never", "without", *NEGATING_SIGNS})
 
-_ASIDE = re.compile(r"(?<=\S)\s*\([^()]*\)")
-_SEPARATOR = re.compile(r"(?:;|\n|,(?!\d{3}(?!\d)))(?:\s*and\s)?")
+_ASIDE = re.compile(r"(?<=\S)\s*[(（][^()（）]*[)）]")
+_SEPARATOR = re.compile(r"(?:[;\n，、；]|,(?!\d{3}(?!\d)))(?:[^\S\n]*+and\s)?")
 
 
 def strict_score(gold: str, pred: str, answer_format: str = "") -> float:
@@ -51,6 +52,8 @@ def item_score(gold: str, pred: str, *, exact: bool = True) -> float:
     gold_words, pred_words = words(gold), words(pred)
     if gold_words == pred_words:
         return 1.0
+    if (answer := yes_or_no(gold)) is not None and has_unspaced(gold + pred):
+        return float(answer == yes_or_no(pred))
     if wanted or is_verbatim(gold) or _numbers(gold_words) != _numbers(pred_words):
         return 0.0
     if "".join(gold_words) == "".join(pred_words):
@@ -59,6 +62,12 @@ def item_score(gold: str, pred: str, *, exact: bool = True) -> float:
     # Partial credit is for spelling and for words left out or added, not for one word put in another's place.
     if (missing and added) or NEGATIONS & (missing | added):
         return 0.0
+    if (
+        has_unspaced(pred)
+        and f" {' '.join(gold_words)} " in f" {' '.join(pred_words)} "
+        and not has_words(pred, gold)
+    ):
+        return 0.0  # it is there, but negated
     return anls(" ".join(gold_words), " ".join(pred_words))
 
 
