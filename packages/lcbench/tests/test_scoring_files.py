@@ -92,12 +92,60 @@ def test_a_question_that_the_data_holds_twice(score, preds, accuracy):
         ([{"doc_id": "a.pdf", "pred": "1"}], "give the fields doc_id, question"),
         ([{"doc_id": "b.pdf", "question": "One?", "pred": "1"}], "check --data"),
         ([{"doc_id": "a.pdf", "question": "One?", "output": "1"}], "has a 'response' or a 'pred'"),
-        ([predicting("1")[0] | {"cut_off": "no"}], "'cut_off' must be of type bool"),
+        ([predicting("1")[0] | {"cut_off": "maybe"}], "'cut_off' must be of type bool"),
     ],
 )
 def test_bad_predictions_get_one_line(score, predictions, message):
     [line] = score(predictions, code=1).stderr.splitlines()
     assert message in line
+
+
+@pytest.fixture
+def score_table(lcbench):
+    """On a benchmark that needs no judge, so that a response counts without a `pred`."""
+
+    def invoke(name, text):
+        golds = [{"split": "vwtq", "qa_id": n, "question": f"{n}?", "answer": f"{n}0"} for n in "123"]
+        runkit.write_jsonl(Path("golds.jsonl"), golds)
+        Path(name).write_text(text)
+        result = lcbench("score", "tablevqa", "--data", "golds.jsonl", "--predictions", name, "--json").json
+        return result["strict"]["accuracy"], result["scored"], " ".join(result["notes"])
+
+    return invoke
+
+
+TWO_ROWS = '{"qa_id": "1", "response": "10"}\n{"qa_id": "2", "response": "20"}\n'
+
+
+@pytest.mark.parametrize("pred", ['""', '" "', "NaN"])
+def test_a_blank_pred_is_no_pred(score_table, pred):
+    last = f'{{"qa_id": "3", "response": "30", "pred": {pred}}}'
+    assert score_table("p.jsonl", TWO_ROWS + last)[:2] == (100, 3)
+
+
+@pytest.mark.parametrize(
+    "bad",
+    [
+        '{"qa_id": "3", "response": NaN}',
+        '{"qa_id": "3", "response": "3", "finish_reason": "content_filter"}',
+        '{"qa_id": "3", "response": "", "error": "timed out"}',
+        '{"qa_id": "3", "response": "30", "cut_off": "maybe"}',
+        '{"response": "30"}',
+        "{oops",
+    ],
+)
+def test_one_bad_row_is_named_and_never_a_score(score_table, bad):
+    accuracy, scored, notes = score_table("p.jsonl", f"{bad}\n{TWO_ROWS}")
+    assert (accuracy, scored, "line 1" in notes) == (100, 2, True)
+
+
+@pytest.mark.parametrize(
+    ("column", "whole", "cut"), [("cut_off", "FALSE", "true"), ("finish_reason", "eos", "length")]
+)
+def test_a_table_with_text_for_flags_and_a_blank_response(score_table, column, whole, cut):
+    text = f"qa_id;response;{column};output_tokens\n1;10;{whole};7\n2;20;{cut};9\n3;;;\n"
+    accuracy, scored, notes = score_table("p.csv", text)
+    assert (accuracy, scored, "line 4" in notes) == (50, 2, True)
 
 
 def test_a_smaller_draw_is_part_of_a_larger_one_and_the_same_at_each_length(data):

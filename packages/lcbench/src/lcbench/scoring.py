@@ -3,22 +3,22 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 import runkit
 from lcbench.benchmark import Question, find_benchmark
 from lcbench.grading import awaiting_judge, data_protocol, grade_all, judge_all, pending, settle_thinking
-from lcbench.judging import as_text
+from lcbench.predictions import NO_PREDICTION, read_predictions, take
 from lcbench.results import RESULT_FILE, ROWS_FILE, Incomplete, Outcome, Result, check_folder
 from lcbench.settings import Evaluation
-from runkit import Row, UserError
+from runkit import BadRow, Row, UserError
 
 if TYPE_CHECKING:
     from vlmcall import Models
 
-NO_PREDICTION = "no prediction"
+MAX_BAD_ROWS_NAMED = 10
 THE_FILES_OWN = "the file's own"
 
 
@@ -33,7 +33,7 @@ async def score(name: str, predictions: Path, settings: Evaluation, models: Mode
         check_folder(settings.out, name)
     questions = benchmark.questions()
     rows = [pending(question) for question in questions]
-    if strangers := _fill(predictions, questions, rows):
+    if strangers := _fill(predictions, questions, rows, benchmark.note):
         benchmark.note(f"Left out: {strangers} predictions for questions that are not in the data.")
     pairs = list(zip(questions, rows, strict=True))
 
@@ -72,12 +72,17 @@ def _origin(name: str, predictions: Path, rows: Sequence[Outcome]) -> tuple[str,
     return predictions.stem, {"judge": THE_FILES_OWN if any(row.verdict for row in rows) else None}, []
 
 
-def _fill(path: Path, questions: Sequence[Question], rows: Sequence[Outcome]) -> int:
+def _fill(
+    path: Path, questions: Sequence[Question], rows: Sequence[Outcome], note: Callable[[str], None]
+) -> int:
     """Give each row its prediction, and count the predictions that match no question."""
-    predictions = list(_read(path))
+    bad_rows: list[BadRow] = []
+    predictions = read_predictions(path, questions[0].key, bad_rows.append)
     if not predictions:
-        raise UserError(f"{path} holds no predictions")
-    fields = [name for name in questions[0].key if name in predictions[0][1]]
+        raise bad_rows[0] if bad_rows else UserError(f"{path} holds no predictions")
+    # The fields that most rows give, so that one bad row decides nothing.
+    given = Counter(name for _, prediction in predictions for name in prediction)
+    fields = [name for name in questions[0].key if given[name] > len(predictions) / 2]
     wanted = ", ".join(questions[0].key)
     places: dict[tuple[str, ...], list[int]] = {}
     for place, question in enumerate(questions):
@@ -88,9 +93,11 @@ def _fill(path: Path, questions: Sequence[Question], rows: Sequence[Outcome]) ->
         rows[place].problem = NO_PREDICTION
 
     seen: Counter[tuple[str, ...]] = Counter()
+    strangers = 0
     for number, prediction in predictions:
         if missing := [name for name in fields if name not in prediction]:
-            raise UserError(f"{path}, line {number} has no '{missing[0]}'")
+            bad_rows.append(BadRow(path, number, f"has no '{missing[0]}'"))
+            continue
         key = _key(prediction, fields)
         if twins := places.get(key, []):
             if seen[key] == len(twins):
@@ -99,13 +106,21 @@ def _fill(path: Path, questions: Sequence[Question], rows: Sequence[Outcome]) ->
             first = twins[seen[key]]
             for place in twins[seen[key] :]:
                 if questions[place].key == questions[first].key:
-                    _take(prediction, rows[place], f"{path}, line {number}")
+                    take(prediction, rows[place])
             seen[key] += 1
+            if rows[first].problem:
+                bad_rows.append(BadRow(path, number, "has no 'response' and no 'pred'"))
+        else:
+            strangers += 1
     if not seen:
         raise UserError(f"no row of {path} matches a question by {', '.join(fields)}; check --data")
     if all(row.problem for row in rows):
         raise UserError(f"no row of {path} has a 'response' or a 'pred'")
-    return len(predictions) - seen.total()
+    for bad in sorted(bad_rows, key=lambda bad: bad.line)[:MAX_BAD_ROWS_NAMED]:
+        note(f"Left out: {bad}.")
+    if more := len(bad_rows[MAX_BAD_ROWS_NAMED:]):
+        note(f"Left out: {more} more rows that cannot be read.")
+    return strangers
 
 
 def _subject(question: Question) -> tuple[str | None, ...]:
@@ -113,38 +128,5 @@ def _subject(question: Question) -> tuple[str | None, ...]:
     return question.text, question.key.get("doc_id"), question.key.get("image_path")
 
 
-def _read(path: Path) -> Iterator[tuple[int, Row]]:
-    # `read_rows` trims and drops blank cells, but an empty reply is a reply.
-    return (
-        runkit.read_jsonl(path) if path.suffix.lower() == ".jsonl" else runkit.read_rows(path, ["response"])
-    )
-
-
 def _key(row: Row, fields: Sequence[str]) -> tuple[str, ...]:
     return tuple([" ".join(str(row.get(name, "")).split()) for name in fields])
-
-
-def _take(prediction: Row, row: Outcome, place: str) -> None:
-    response, pred = prediction.get("response"), prediction.get("pred")
-    row.response = None if response is None else as_text(response)
-    if pred is not None:
-        row.verdict = {"pred": as_text(pred)}
-    elif "verdict" in prediction:
-        digest = row.judged
-        row.verdict = prediction["verdict"] if prediction.get("verdict_for", digest) == digest else None
-    row.problem = NO_PREDICTION if response is None and row.verdict is None else ""
-    for name, kind in _CARRIED.items():
-        if (value := prediction.get(name)) is not None:
-            if not isinstance(value, kind):
-                raise UserError(f"{place}: '{name}' must be of type {kind.__name__}, not {value!r:.40}")
-            setattr(row, name, value)
-
-
-_CARRIED = {
-    "reasoning": str,
-    "cut_off": bool,
-    "output_tokens": int,
-    "pages_cut": int,
-    "text_cut": bool,
-    "lowered_to": int,
-}
