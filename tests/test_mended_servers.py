@@ -209,7 +209,12 @@ def test_an_empty_reply_scores_only_once_it_proves_to_be_the_models_own(command)
 
 @pytest.mark.parametrize(
     ("greeting", "scored", "accuracy"),
-    [("They greet me.</think>Hi.", 24, 0), ("Hi.", 24, 100), (Completion("So", finish="length"), 0, None)],
+    [
+        ("They greet me.</think>Hi.", 24, 0),
+        (Completion("Hi.", reasoning="They greet me."), 24, 0),
+        ("Hi.", 24, 100),
+        (Completion("So", finish="length"), 0, None),
+    ],
 )
 def test_thinking_that_a_template_opened_is_no_answer_when_every_reply_is_cut(
     greeting, scored, accuracy, command

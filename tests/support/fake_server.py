@@ -83,7 +83,8 @@ class FakeServer:
 
     def __init__(self, respond, *, model="fake", card=None, record=True, port=0):
         self.respond, self.model, self.record, self.port = respond, model, record, port
-        self.card = {"owned_by": "vllm", "root": f"tests/{model}"} if card is None else card
+        root = model if "/" in model else f"tests/{model}"
+        self.card = {"owned_by": "vllm", "root": root} if card is None else card
         self.requests = []
         self.count = self.in_flight = self.peak_in_flight = 0
 

@@ -236,6 +236,18 @@ async def test_a_model_that_spends_few_tokens_on_a_page_is_not_taken_to_cut_prom
     assert server.requests == []
 
 
+async def test_a_stated_context_is_checked_at_real_size_for_the_price_of_one_page(serve, connect):
+    def respond(chat):
+        return Completion("Hi.", prompt_tokens=9 + sum(w * h // 1024 for w, h in chat.sizes))
+
+    server = serve(respond, card=listing(32_768))
+    async with connect(server) as client:
+        await client.check_images(3, (1082, 1400))
+        with pytest.raises(vlmcall.TooLong, match="35496 tokens, and it takes 32768"):
+            await client.check_images(24, (1082, 1400))
+    assert sum(chat.sizes.count((1082, 1400)) for chat in server.requests) == 1
+
+
 async def test_a_token_limit_holds_or_the_reply_is_refused(serve, connect):
     def knows_max_tokens(chat):
         return Completion(

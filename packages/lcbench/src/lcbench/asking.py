@@ -70,8 +70,10 @@ async def _opens_thinking(client: Client, pairs: Pairs) -> bool:
     except (Dropped, Unfinished) as error:
         cause = str(error)
     else:
-        if starts_in_thinking(reply.text) or reply.reasoning or not (reply.cut_off or reply.is_blank):
-            return starts_in_thinking(reply.text)
+        if reply.reasoning or starts_in_thinking(reply.text):
+            return True
+        if not (reply.cut_off or reply.is_blank):
+            return False
         cause = "not even a greeting got a whole reply"
     for row in doubtful:
         row.reasoning, row.response = row.response or "", None

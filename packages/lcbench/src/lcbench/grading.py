@@ -34,9 +34,10 @@ def pending(question: Question) -> Outcome:
 def settle_thinking(benchmark: Benchmark, pairs: Pairs, opens_thinking: bool = False) -> None:
     """Find what only the run as a whole shows: where its thinking opens, and whether it was filed wrongly."""
     replied = [row for _, row in pairs if row.response is not None and not row.problem]
-    # Where the chat template opens the thinking, a reply that is cut off inside it holds no tag at all.
+    # Where the chat template opens the thinking, a reply that is cut off inside it holds no tag at all,
+    # and a server's parser may leave it in the text.
     if (untagged := cut_off_untagged(pairs)) and (
-        opens_thinking or any(starts_in_thinking(row.response or "") for row in replied)
+        opens_thinking or any(row.reasoning or starts_in_thinking(row.response or "") for row in replied)
     ):
         for row in untagged:
             row.reasoning, row.response = row.response or "", ""

@@ -8,7 +8,7 @@ from typing import TypeVar, cast
 from runkit import Dropped, Unfinished, fingerprint, one_line, overlay, provisional
 from vlmcall.errors import RequestRefused, TooLong, TooLongForServer, UnusableReply
 from vlmcall.messages import Reply, Request, user
-from vlmcall.replies import CUT_SHORT, Replies, SharedEngine, probe
+from vlmcall.replies import CUT_SHORT, Replies, SharedEngine
 from vlmcall.spec import ModelSpec
 from vlmcall.store import ReplyStore
 from vlmcall.usage import fills
@@ -51,8 +51,11 @@ class Client:
         try:
             reply = await self._replies.get(self._with_settings(request))
         except RequestRefused as error:
-            is_context = isinstance(error, TooLong) and error.limit == self.stated_context
-            self._report(error.reason, is_context and not isinstance(error, TooLongForServer))
+            if isinstance(error, TooLong):
+                is_context = error.limit == self.stated_context and not isinstance(error, TooLongForServer)
+                self._report(error.reason, is_context)
+            elif not self.in_process:
+                self._report(error.reason, is_context=False)
             raise
         if reply.setback:
             self._report(reply.setback, reply.setback == CUT_SHORT and fills(reply, self.stated_context))
@@ -95,7 +98,7 @@ class Client:
         """
         await self._shared.engine.check_images(count)
         if size and not self.in_process:
-            await self._replies.check_fit(self._with_settings(probe(count, size)))
+            await self._replies.check_fit(count, size)
 
     def opens_thinking(self) -> bool | None:
         """Whether the chat template starts each reply inside its thinking. None if a server keeps it."""

@@ -34,6 +34,8 @@ async def recognise(engine: Engine, store: ReplyStore) -> str:
         for identity, answers in known.items():
             if _agree(answers, rounds):
                 return identity
+        if not known and not any(rounds[0]):
+            break
     steady = [seen[0] if len(set(seen)) == 1 else None for seen in zip(*rounds, strict=True)]
     if not any(steady) and known:
         raise ModelError(

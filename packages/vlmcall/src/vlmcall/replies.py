@@ -59,8 +59,14 @@ class Replies:
                     del self._recent[next(iter(self._recent))]
         return reply
 
-    async def check_fit(self, request: Request) -> None:
-        """Raise `TooLong` unless the server, as it is now, reads all of `request`."""
+    async def check_fit(self, count: int, size: Size) -> None:
+        """Raise `TooLong` unless the server, as it is now, reads `count` images of this size."""
+        context, request = self._shared.stated_context, probe(count, size)
+        # Where the context is known, one image tells as much as a prompt that is paid for in full.
+        if context and (tokens := count * await self._image_tokens(size)) > 0:
+            if tokens >= context:
+                raise TooLong(detail=f"{tokens} tokens, and it takes {context}", tokens=tokens, limit=context)
+            return
         try:
             reply = await self._shared.engine.generate(request)
         except LessRoom as error:

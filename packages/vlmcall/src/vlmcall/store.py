@@ -41,7 +41,8 @@ _MISREAD = """
 SELECT 1 FROM replies WHERE role = ? AND (
     finish NOT IN ('stop', 'length') OR finish = 'length' AND output_tokens < max_tokens
     OR finish = 'stop' AND (trim(text, char(9, 10, 13, 32)) = '' OR output_tokens > max_tokens)
-    OR text GLOB '*<|*' OR text GLOB '?*<think>*' OR text GLOB '*[[]/THINK*' OR text GLOB '*◁/think*'
+    OR ltrim(text, char(9, 10, 13, 32)) GLOB '?*<think>*'
+    OR text GLOB '*<|*' OR text GLOB '*[[]/THINK*' OR text GLOB '*◁/think*'
     OR text LIKE '%</thought%' OR text LIKE '%</thinking%' OR text LIKE '%</reasoning%'
     OR text LIKE '%:think>%'
 ) LIMIT 1

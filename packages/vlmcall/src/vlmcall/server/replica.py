@@ -17,7 +17,7 @@ from vlmcall.server.failures import Transient, Unreachable, failure_of, message_
 from vlmcall.server.refusals import named_field, output_cap, room_left
 from vlmcall.server.responses import ErrorInBody, read_reply
 from vlmcall.server.uploads import ByteBudget, Upload
-from vlmcall.server.weights import is_anonymous, served_weights
+from vlmcall.server.weights import is_anonymous, is_hub_name, served_weights
 from vlmcall.server.wire import OPTIONAL_FIELDS, Dialect, chat_messages, path_of, request_body
 from vlmcall.spec import ModelSpec
 from vlmcall.usage import is_over_limit
@@ -60,11 +60,13 @@ class Replica:
         card = cards.get(self.dialect.model, {})
         self.context_tokens = self.dialect.context_tokens = card.get("max_model_len")
         self.weights = served_weights(card.get("root"), self.url)
-        self.is_anonymous = is_anonymous(card.get("root"), self.url)
         if kind := _KINDS.get(str(card.get("owned_by"))):
             self.dialect.kind = kind
         elif "x-request-id" in headers and headers.get("server") == "uvicorn" and await self._loads_models():
             self.dialect.kind = "transformers"
+        # `transformers serve` loads a model by the name that it is asked for.
+        is_named = self.dialect.kind == "transformers" and is_hub_name(self.dialect.model, self.url)
+        self.is_anonymous = not is_named and is_anonymous(card.get("root"), self.url)
 
     async def _loads_models(self) -> bool:
         """Only `transformers serve` has this route; asking for it with GET starts nothing."""

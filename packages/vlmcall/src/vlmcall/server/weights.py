@@ -34,11 +34,13 @@ def is_anonymous(root: str | None, url: str) -> bool:
     """Whether other weights could be served without a change in `root` or the model's name."""
     if not root:
         return not url.lower().startswith("https:")  # a hosted API gives new weights a new name
-    if _folder(root, url):
-        return False
-    # A relative folder that we cannot see has the form of a hub name, though seldom its words.
-    is_like_hub_name = not _FOLDER_WORD.search(root) and (is_loopback(url) or _MODEL_SIZE.search(root))
-    return not (_HUB_NAME.fullmatch(root) and is_like_hub_name)
+    return not (_folder(root, url) or is_hub_name(root, url))
+
+
+def is_hub_name(root: str, url: str) -> bool:
+    """A relative folder that we cannot see has the form of a hub name, though seldom its words."""
+    has_its_words = not _FOLDER_WORD.search(root) and (is_loopback(url) or _MODEL_SIZE.search(root))
+    return bool(_HUB_NAME.fullmatch(root) and has_its_words and not _folder(root, url))
 
 
 def _folder(root: str, url: str) -> Path | None:
