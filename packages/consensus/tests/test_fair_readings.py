@@ -26,6 +26,8 @@ def verdicts(a, b, **options):
     \$5-\$10 ¦ \$10-\$15
     1/4-1/2 ¦ 1/2-3/4
     3-1 ¦ 4-2
+    (1-2)% ¦ (2-3)%
+    3/4/2021 10:00 ¦ 6/8/2021 10:00
     10 to 20 ¦ 20 to 40
     3/4/2021 ¦ 6/8/2021
     03/04 ¦ 06/08
@@ -64,6 +66,7 @@ def test_one_reading_that_agrees_is_no_match(a, b):
     5-10 million ¦ between 5 million and 10 million
     2022-07-15 ¦ The date is July 15, 2022.
     18:45 ¦ 6:45 p.m.
+    2021-03-04T16:30 ¦ Thursday, March 4, 2021 at 4:30 in the afternoon
     Circumference = 8 cm ¦ C = 80 mm
     f(x) = |x - 3| ¦ y = |3 - x|
     5 = s ¦ 5
@@ -130,7 +133,8 @@ def test_what_depends_on_the_question_is_undecided(a, b):
     pairs(r"""
     x = 180 - 40 = 140 ¦ 140
     90° - 30° ¦ 60°
-    1/2 - 1/3 ¦ 1/6
+    1/2 - 1/4 ¦ 1/4
+    (7-3)/2 ¦ 2
     The ratio is 9:25 ¦ 9/25
     AB:CD = 9:25 ¦ 9:25
     3 to 4 ¦ 3:4

@@ -3,7 +3,7 @@
 import re
 from fractions import Fraction
 
-from consensus.answers import Answer, Date, Time, one_of
+from consensus.answers import Answer, Date, Ordered, Time, one_of
 from consensus.patterns import pattern
 
 _MONTH_NAMES = "january february march april may june july august september october november december"
@@ -16,7 +16,7 @@ _NUMERIC = pattern(r"(\d{1,4}) ?([-/.]) ?(\d\d?)(?: ?\2 ?(\d{1,4}))?|(\d\d)[-/](
 _CHINESE = pattern(r"(?:(\d{4}) ?年 ?)?(\d\d?) ?月 ?(?:(\d\d?) ?[日号])?")
 _CLOCK = pattern(
     r"(?:(?P<before>上午|早上|下午|晚上) ?)?(?P<hour>\d\d?)"
-    r"(?:(?P<mark> ?: ?|[.点时])(?P<minute>[0-5]\d)分?(?: ?: ?(?P<second>[0-5]\d))?(?P<part>\.\d+)?)?"
+    r"(?:(?P<mark> ?: ?|[.点时時])(?P<minute>[0-5]\d)分?(?: ?: ?(?P<second>[0-5]\d))?(?P<part>\.\d+)?)?"
     r" ?(?:(?P<after>[ap])\.? ?m\.?|(?P<whole>o'clock|点钟?))?",
     re.IGNORECASE,
 )
@@ -25,7 +25,9 @@ _NAMED_TIMES = {"noon": "12 pm", "midday": "12 pm", "midnight": "12 am"}
 
 def read_date(text: str) -> Answer | None:
     """`2021-03-04`, `4 March 2021` or `3月4日`. `3/4/2021` is both the 4th of March and the 3rd of April."""
-    text = re.sub(r"^[Oo]n |[ T]00:00(?::00)?$", "", text)  # spreadsheets add a midnight
+    text = re.sub(
+        r"^(?:[Oo]n )?(?:[A-Z][a-z]+day,? )?|[ T]00:00(?::00)?$", "", text
+    )  # spreadsheets add a midnight
     readings = [date for date in _numeric(text) or _with_month_name(text) if _exists(date)]
     return one_of(readings) if readings else None
 
@@ -41,6 +43,9 @@ def join_years(text: str) -> str:
 def read_time(text: str) -> Answer | None:
     """`16:30`, `4:30 p.m.` or the duration `5:19.35`. `4:30` is both in the morning and in the afternoon."""
     text = re.sub("^[Aa]t ", "", text)
+    text = re.sub(
+        "in the (morning)|in the (?:afternoon|evening)", lambda half: "am" if half[1] else "pm", text
+    )
     clock = _CLOCK.fullmatch(_NAMED_TIMES.get(text.lower().removeprefix("12 "), text))
     if not clock:
         return None
@@ -55,6 +60,14 @@ def read_time(text: str) -> Answer | None:
     else:
         hours = [hour % 12, hour % 12 + 12] if 1 <= hour <= 12 else [hour]
     return one_of([Time(Fraction(3600 * each + rest)) for each in hours])
+
+
+def read_date_and_time(text: str) -> Answer | None:
+    """`2021-03-04T10:30` or `3/4/2021 4:30 pm`."""
+    found = re.fullmatch(r"(.+?)(?:,? at |,? |T)(\d\d?:.+)", text) if ":" in text else None
+    if found and (date := read_date(found[1])) and (time := read_time(found[2])):
+        return Ordered((date, time))
+    return None
 
 
 def _numeric(text: str) -> list[Date]:

@@ -67,9 +67,11 @@ def _after_thinking(reply: str, reasoning: str) -> str:
     """Empty if the thinking never ends."""
     # The format that our prompts ask for needs no parser.
     thinking, closed, rest = reply.removeprefix("<think>").partition("</think>")
-    is_as_asked = rest.startswith(("\n", "<answer>")) if closed else reply.startswith("<think>")
-    if is_as_asked and not _OTHER_MARKUP.search(rest if closed else thinking):
-        return rest
+    if closed:
+        if rest.lstrip(" ").startswith(("\n", "<answer>")) and not _OTHER_MARKUP.search(rest):
+            return rest
+    elif not _OTHER_MARKUP.search(thinking):
+        return "" if reply.startswith("<think>") else reply
     if not _TAG.search(reply):
         return reply
     from tracefmt import parse_reply

@@ -23,16 +23,17 @@ _RUN = pattern(r"\d+°?(?: ?- ?\d+°?){2,}")
 def read_range(text: str) -> Answer | None:
     """`18-29`, `$5 to $10`, `9:00-10:30`, or a score such as `3-1`."""
     text = re.sub("(?i)^from |^从", "", text)
+    text = re.sub(r"^\(([^()]+)\)(?= ?(?:%|°|[^\W\d]))", r"\1", text)  # (5-10) cm
     if _RUN.fullmatch(text):
         items = [read_quantity(item.strip()) for item in text.split("-")]
-        return None if _is_subtraction(items) else Range(tuple(items))
+        return None if _is_subtraction(text, items) else Range(tuple(items))
     for separator in _SEPARATOR.finditer(text):
         low, high = text[: separator.start()].strip(), text[separator.end(1) :].strip()
         if high[:1] == "-" and separator[1] == "-" and text[separator.end(1)] == "-" and low[:1] != "-":
             high = high.lstrip("- ")  # LaTeX spells a dash with hyphens
         if ends := _moments(low, high):
             return Range(ends)
-        if (numbers := _numbers(low, high)) and not (separator[1] == "-" and _is_subtraction(numbers)):
+        if (numbers := _numbers(low, high)) and not (separator[1] == "-" and _is_subtraction(text, numbers)):
             return Range(tuple(numbers))
     return None
 
@@ -73,10 +74,10 @@ def _numbers(low: str, high: str) -> list[Quantity] | None:
     return None
 
 
-def _is_subtraction(items: list[Quantity]) -> bool:
-    """No range falls, and no score holds an angle, a negative number or a fraction that no decimal spells."""
+def _is_subtraction(text: str, items: list[Quantity]) -> bool:
+    """No range falls, and no score holds an angle, a negative number or a fraction."""
     first, second = items[0].value, items[1].value
     assert isinstance(first, Fraction)
     assert isinstance(second, Fraction)
     is_no_score = second < 0 or any(item.unit == DEGREE for item in items)
-    return first >= second and (is_no_score or bool(10**6 % (first - second).denominator))
+    return first >= second and (is_no_score or bool(re.search(r"\d/\d|frac", text)))
