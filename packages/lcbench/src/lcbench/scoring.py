@@ -129,4 +129,5 @@ def _subject(question: Question) -> tuple[str | None, ...]:
 
 
 def _key(row: Row, fields: Sequence[str]) -> tuple[str, ...]:
-    return tuple([" ".join(str(row.get(name, "")).split()) for name in fields])
+    cells = ((name, " ".join(str(row.get(name, "")).split())) for name in fields)
+    return tuple([runkit.loose_name(cell) if name == "doc_id" else cell for name, cell in cells])

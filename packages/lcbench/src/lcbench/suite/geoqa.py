@@ -26,6 +26,7 @@ SYSTEM = (
     "Solve the geometry problem. Reason step by step inside <think> and </think>, "
     "then give only the final answer inside <answer> and </answer>."
 )
+COLUMNS = ("image_path", "question", "ground_truth")
 ALIASES = {"image": "image_path", "answer": "ground_truth"}
 
 _TAGGED = re.compile(r"<answer>((?:(?!<answer>).)*?)</answer>", re.DOTALL)
@@ -43,21 +44,24 @@ class GeoQA(Benchmark):
         table = find_file(
             self.settings.data or download(f"{SOURCE}/{self.file}", self.md5), self.file, "*.jsonl"
         )
-        rows = [
-            row for _, row in runkit.read_rows(table, ["image_path", "question", "ground_truth"], ALIASES)
-        ]
-        folder = self._diagrams(table, rows[0]["image_path"]) if rows and self.unpack_to else None
-        return [
-            Question(
-                {"image_path": row["image_path"], "question": str(row["question"])},
-                str(row["question"]),
-                str(row["ground_truth"]),
-                slices=[f"gold: {_kind(str(row['ground_truth']))}"],
-                images=[folder / row["image_path"]] if folder else [],
-                evidence=[1],
+        rows = list(runkit.read_rows(table, COLUMNS, ALIASES))
+        folder = self._diagrams(table, rows[0][1]["image_path"]) if rows and self.unpack_to else None
+        columns, questions = runkit.Columns([*COLUMNS, "format_version"]), []
+        for line, row in rows:
+            text, gold = str(row["question"]), str(row["ground_truth"])
+            key = {"image_path": row["image_path"], "question": text}
+            try:
+                columns.check(row)
+                if choices := runkit.Choices.of(row):
+                    text, gold = choices.posed(text, gold)
+            except runkit.Dropped as why:
+                raise UserError(f"{table}, line {line}: {why}") from why
+            images = [folder / row["image_path"]] if folder else []
+            questions.append(
+                Question(key, text, gold, slices=[f"gold: {_kind(gold)}"], images=images, evidence=[1])
             )
-            for row in rows
-        ]
+        columns.name_unused(table, ", ".join([*COLUMNS, "choices"]), self.note)
+        return questions
 
     def _diagrams(self, table: Path, first: str) -> Path:
         if not self.settings.data:
