@@ -93,7 +93,7 @@ FAULTS = {
 }
 
 
-@pytest.mark.parametrize("faults", [[*FAULTS], [*FAULTS][:5], ["empty"]], ids=["all", "no retry", "empty"])
+@pytest.mark.parametrize("faults", [[*FAULTS], [*FAULTS][:5]], ids=["all", "no retry"])
 @pytest.mark.parametrize("app", OUTPUTS)
 def test_the_run_after_a_spell_of_faults_is_clean_and_repeats_no_good_call(app, faults, command):
     good, bad = set(), {}

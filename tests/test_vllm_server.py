@@ -19,6 +19,7 @@ from teachers import teach, write_pdf
 from vlmcall import SMALL_MODEL, Image, ModelSpec, Request, Sampling, assistant, user
 from vlmcall.server.failures import failure_of
 from vlmcall.server.replica import Replica
+from vlmcall.server.uploads import Upload
 from vlmcall.server.wire import Dialect, request_body
 
 pytestmark = [
@@ -137,8 +138,9 @@ def test_vllms_own_errors_are_told_apart(origin, sent):
         ([page] * (IMAGES + 1), "--limit-mm-per-prompt"),
         (["word " * CONTEXT], "^too long"),
     ]:
+        body = request_body(Request((user(*parts),)), Dialect(SMALL_MODEL, "vllm", CONTEXT))
         with pytest.raises(Exception, match=words):
-            render(origin, request_body(Request((user(*parts),)), Dialect(SMALL_MODEL, "vllm", CONTEXT)))
+            render(origin, json.loads(Upload(body).decode()))
 
 
 async def test_vllm_is_recognised_and_so_is_its_moving_of_images(origin, sent, tmp_path):
