@@ -42,7 +42,7 @@ def release() -> None:
 
 
 def configure(model: Path, data: Path, **training: Any) -> cpsft.TrainConfig:
-    settings = cpsft.Training(precision="bf16", activation_checkpointing=True, **training)
+    settings = cpsft.Training(precision="bf16", activation_checkpointing=True, ranks=1, **training)
     return cpsft.TrainConfig(model=str(model), data=data, out=data.parent / "run", train=settings)
 
 
@@ -104,7 +104,7 @@ def main(toy: bool, as_json: bool) -> None:
             timed_steps(configure(models["2B"], data, pack_tokens=131_072, examples_per_step=1))
             figures["fits_128k"] = True
             figures["peak_gb_128k"] = round(torch.cuda.max_memory_allocated() / 1e9, 1) if GPU else None
-        except torch.OutOfMemoryError:
+        except (torch.OutOfMemoryError, runkit.UserError):  # the plan refuses packs that cannot fit
             figures["fits_128k"] = False
 
         release()

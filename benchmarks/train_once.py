@@ -37,6 +37,7 @@ def run_cpsft(job: dict) -> tuple[float, int]:
         pack_tokens=65_536 if GPU else 12_288,  # a CPU gains nothing from packs above the longest group
         train_tower=job["tower"],
         activation_checkpointing=GPU,
+        ranks=1,
     )
     config = cpsft.TrainConfig(model=job["model"], data=job["data"], out=job["out"], train=training)
     loop, seconds = StageRun.train, []
