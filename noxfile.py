@@ -1,5 +1,6 @@
 """`uv run nox` runs lint, types and every test. Slow sessions run by name: `uv run nox -l` lists them."""
 
+import os
 import sys
 from pathlib import Path
 
@@ -11,6 +12,11 @@ nox.options.default_venv_backend = "none"
 MEMBERS = {path.parent.name: path.parent for path in sorted(Path().glob("[ap]*/*/pyproject.toml"))}
 APPS = [name for name, folder in MEMBERS.items() if folder.parent.name == "apps"]
 PACKAGES = [name for name in MEMBERS if name not in APPS]
+
+# These keep vLLM from calling home.
+QUIET_VLLM = {"VLLM_HOST_IP": "127.0.0.1"} | dict.fromkeys(
+    ["DO_NOT_TRACK", "HF_HUB_DISABLE_TELEMETRY", "HF_HUB_DISABLE_UPDATE_CHECK", "VLLM_NO_USAGE_STATS"], "1"
+)
 
 
 @nox.session
@@ -107,10 +113,9 @@ def vllm(session: nox.Session) -> None:
     packages = ["-e", "packages/runkit[hub]", "-e", "packages/vlmcall[vllm]", "vllm==0.36.0"]
     tools = ["hypothesis", "pytest", "pytest-asyncio", "pytest-timeout"]
     session.install("--no-config", "--no-sources", *packages, *tools)
-    # Without a GPU, vLLM starts only with the first two. The rest keep it from calling home.
-    quiet = {"CUDA_VISIBLE_DEVICES": "", "VLLM_TARGET_DEVICE": "cpu", "VLLM_HOST_IP": "127.0.0.1"}
-    quiet |= dict.fromkeys(["DO_NOT_TRACK", "HF_HUB_DISABLE_TELEMETRY", "VLLM_NO_USAGE_STATS"], "1")
-    quiet |= {"HF_HUB_DISABLE_UPDATE_CHECK": "1", "VLLM_COMMAND": f"{session.bin}/vllm"}
+    # Without a GPU, vLLM starts only with these two.
+    quiet = QUIET_VLLM | {"CUDA_VISIBLE_DEVICES": "", "VLLM_TARGET_DEVICE": "cpu"}
+    quiet["VLLM_COMMAND"] = f"{session.bin}/vllm"
     session.run("pytest", "-q", "-m", "slow", "packages/vlmcall/tests/test_vllm_engine.py", env=quiet)
     session.run(
         sys.executable,
@@ -123,6 +128,60 @@ def vllm(session: nox.Session) -> None:
         env=quiet,
         external=True,
     )
+
+
+@nox.session(default=False)
+def real_vllm(session: nox.Session) -> None:
+    """Generate with your own vLLM, in this process and as a server: `nox -s real_vllm -- PATH/TO/vllm`."""
+    if not session.posargs:
+        session.error("give the path of a `vllm` command after --")
+    vllm = Path(session.posargs[0]).absolute()
+    python, added = str(vllm.with_name("python")), Path(session.cache_dir, "real-vllm").absolute()
+    # What vlmcall and its tests need besides vLLM's own dependencies, without changing its environment.
+    if not added.exists():
+        packages = [
+            "aiolimiter",
+            "lazy-loader",
+            "orjson",
+            "platformdirs",
+            "tenacity",
+            "hypothesis",
+            "iniconfig",
+        ]
+        packages += ["pluggy", "pytest", "pytest-asyncio", "pytest-timeout", "sortedcontainers"]
+        install = [
+            "uv",
+            "pip",
+            "install",
+            "--no-config",
+            "--no-deps",
+            "--python",
+            python,
+            "--target",
+            str(added),
+        ]
+        session.run(*install, *packages)
+    sources = [str(MEMBERS[name].absolute() / "src") for name in ("runkit", "vlmcall")]
+    in_process = [
+        python,
+        "-m",
+        "pytest",
+        "-q",
+        "-m",
+        "slow",
+        "packages/vlmcall/tests/test_vllm_generation.py",
+    ]
+    session.run(*in_process, env=QUIET_VLLM | {"PYTHONPATH": os.pathsep.join([*sources, str(added)])})
+    session.run(
+        "pytest", "-q", "-m", "slow", "tests/test_real_vllm.py", env=QUIET_VLLM | {"REAL_VLLM": str(vllm)}
+    )
+
+
+@nox.session(default=False)
+def long_pdfs(session: nox.Session) -> None:
+    """Run longdoc on real PDFs of up to 468 pages, and evaluate a full-size model on the meta device."""
+    tests = ["tests/test_long_pdfs.py", "packages/vlmcall/tests/test_full_size.py"]
+    session.run("pytest", "-q", "-s", "-m", "slow", *tests, *session.posargs)
 
 
 @nox.session(default=False)

@@ -11,8 +11,16 @@ from random import Random
 
 from cpsft import packing, sides
 from cpsft.config import Training
-from cpsft.measure import Drop, Measured
+from cpsft.measure import Drop, Measured, Ruler
 from cpsft.packing import Group, Item, Pack, Step, best_fit, form_groups
+
+
+def ruler(current: Ruler, training: Training) -> Ruler:
+    """With Mistral's tokenizer as it is published."""
+    family = current.family
+    if not family.mends_tokenizer:
+        return current
+    return Ruler(type(family)(family.folder, family.config, mend_tokenizer=False), training)
 
 
 class Sides(sides.Sides):

@@ -19,6 +19,7 @@ from cpsft.model import PackedModel, load_weights
 from cpsft.monitor import Monitor
 from cpsft.packing import Pack, Step, items_of, pack_length
 from cpsft.planning import Plan, StagePlan
+from cpsft.preprocessing import save_preprocessing
 from cpsft.records import Checkpoints, Record
 from cpsft.schedule import learning_rates
 from cpsft.shards import Loader, Shard
@@ -36,6 +37,7 @@ class StageRun:
         self.placement = placement = stage.place(plan.costs, plan.machine)
         self._ring = ring = world.ring(placement.ring)
         family, dtype = ruler.family, _dtype(training, world.device)
+        self._family = family
         gpu = world.device.type == "cuda"
         recompute = placement.memory.recomputes(stage.longest_pack, ring.size, gpu=gpu)
         if training.attention == "ring-flash-attn":
@@ -165,6 +167,11 @@ class StageRun:
                 partial = stack.enter_context(atomic_path(folder))
             export(self.model.stored, self.model.decoder, self._base, partial, self.engine.master)
             if partial:
+                stages = (stage for stage in self._plan.stages if stage.number <= self._stage.number)
+                longest = max(
+                    item.tokens for stage in stages for step in stage.steps for item in items_of(step)
+                )
+                save_preprocessing(self._family, partial, self._training, self._plan.image_sizes, longest)
                 record.write(partial)
         self._world.sum([0])  # the next stage reads it
 

@@ -136,7 +136,8 @@ def make_plan(config: TrainConfig, ruler: Ruler, machine: Machine) -> Plan:
     sizing = kept or new_sizing(family, costs, training, machine)
     planner = _Planner(config, ruler, costs, machine)
     if earlier := {record.fingerprint for record in records if record.sizing is None}:
-        planned = planner.plan(None)
+        old = first_release.ruler(ruler, training)
+        planned = (planner if old is ruler else _Planner(config, old, costs, machine)).plan(None)
         if earlier & {stage.fingerprint for stage in planned.stages}:
             return planned
     planned = planner.plan(sizing)

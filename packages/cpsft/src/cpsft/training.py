@@ -8,6 +8,7 @@ from pathlib import Path
 
 import torch
 
+from cpsft import first_release
 from cpsft.config import TrainConfig
 from cpsft.families import load_family
 from cpsft.launch import launch, on_sigterm
@@ -85,6 +86,8 @@ def _train_on_rank(config: TrainConfig, plan: Plan, last_stage: int | None) -> S
 def _run_stages(
     plan: Plan, models: list[tuple[StagePlan, Path]], ruler: Ruler, base: Path, world: World
 ) -> Summary:
+    if plan.sizing is None:
+        ruler = first_release.ruler(ruler, plan.stages[0].training)
     records = []
     for stage, model in models:
         records.append(_run_stage(stage, plan, ruler, base, model, world))

@@ -26,12 +26,12 @@ class Family:
     tower: tuple[str, ...] = ()
     """Attributes of the base model: the language model, and all that turns pixels into its inputs."""
 
-    def __init__(self, folder: Path, config: Any) -> None:
+    def __init__(self, folder: Path, config: Any, *, mend_tokenizer: bool = True) -> None:
         self.folder = folder
         self.config = config
         self.text_config = config.get_text_config()
         loader = transformers.AutoProcessor if self.tower else transformers.AutoTokenizer
-        self.mends_tokenizer = self.text_config.model_type == "mistral"
+        self.mends_tokenizer = mend_tokenizer and self.text_config.model_type == "mistral"
         """Mistral's published tokenizer.json splits words wrongly; transformers mends it only if asked."""
         self.processor = loader.from_pretrained(
             folder, **({"fix_mistral_regex": True} if self.mends_tokenizer else {})

@@ -63,6 +63,9 @@ def request_body(request: Request, dialect: Dialect) -> dict[str, Any]:
         body |= {"top_k": 0, "min_p": 0.0, "repetition_penalty": 1.0}
         body |= {"presence_penalty": 0.0, "frequency_penalty": 0.0}
         body["skip_special_tokens"] = False  # in some models, <think> is one
+        if request.schema is not None:
+            # JSON allows any white space, and a model that starts on it may go on to the token limit.
+            body["repetition_detection"] = {"max_pattern_size": 16, "min_count": 64}
         if request.regex is not None:
             body["structured_outputs"] = {"regex": request.regex}
     if dialect.kind == "transformers" and sampling.temperature:
