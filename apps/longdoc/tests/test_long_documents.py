@@ -1,13 +1,14 @@
 """Documents that are longer than `max_pages`, the student or a model's context."""
 
 import json
+from pathlib import Path
 
 import pytest
 
 import cpsft
 import tracefmt
 from fake_server import within_context
-from longdoc.parts import fit_examples
+from longdoc.parts import fit_examples, within_max_pages
 from teachers import role_of, teach, write_pdf
 from tiny_models import tiny_model
 
@@ -122,3 +123,33 @@ def test_ask_retrieves_from_a_document_over_max_pages(bench):
     options = ("--base-url", bench.server.url, "--recipe", bench.folder / "recipe.toml")
     assert "are retrieved" in bench.command("ask", bench.pdfs / "b.pdf", "Why?", *options).stderr
     assert 0 < len(bench.server.requests[-1].images) <= 3
+
+
+@pytest.mark.parametrize(
+    ("thinking", "shown"),
+    [
+        ("See pages 2, 17 and 39, and p. 8.", {2, 8, 17, 39}),
+        ("Pages 1, 3, 5, 7, 9, 11 or 13.", set(range(1, 41))),
+    ],
+    ids=["its pages fit", "left whole"],
+)
+def test_a_part_holds_every_page_that_a_thinking_teacher_names(thinking, shown):
+    user = tracefmt.document_parts([Path(f"{number}.jpg") for number in range(1, 41)], "Why?")
+    example = tracefmt.make_example("e", system="<cot>", user=user, thinking=thinking, answer="So.")
+    [part] = within_max_pages([example], 4)
+    assert (part.pages.keys(), part.reply.thinking) == (shown, thinking)
+
+
+def test_training_that_began_on_whole_documents_goes_on_with_them(bench, long, student, monkeypatch):
+    recipe = "[train]\npack_tokens = 1500\nmax_side = 128\nmin_side = 96\nmax_steps = 1\n"
+    (bench.pdfs / "b.pdf").unlink()
+    with monkeypatch.context() as patch:
+        patch.setattr("longdoc.parts.fit_examples", lambda source, *_: source)
+        bench.build("--student", student, recipe=recipe, command="train")
+    trained = (bench.out / "train/model").stat().st_mtime_ns
+    record = json.loads((path := bench.out / ".stages/train.json").read_text())
+    path.write_text(json.dumps(record | {"state": "started"}))
+    bench.build(recipe=recipe, command="train")
+    assert (bench.out / "train/model").stat().st_mtime_ns == trained
+    fit = cpsft.fit(student, cpsft.Training(pack_tokens=1500, max_side=128, min_side=96))
+    assert fit_examples(bench.out / "data/train.jsonl", bench.out / "cut.jsonl", fit).name == "cut.jsonl"

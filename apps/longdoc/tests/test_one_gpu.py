@@ -54,6 +54,16 @@ def test_the_server_and_the_student_take_turns_and_the_command_says_whose_it_is(
         assert json.loads(bench.command("run", "--out", bench.out, "--json").stdout)["results"] == results
 
 
+def test_a_server_that_is_already_stopped_is_not_blamed_for_a_full_gpu(bench):
+    with FakeServer(teach) as bench.server:
+        bench.build()
+    with full_gpu():
+        refused = bench.command(
+            "run", "--out", bench.out, "--student", tiny_model("qwen3_vl", bench.folder / "s")
+        )
+    assert refused.stderr.splitlines()[-1] == "Error: the GPU has 8 of 80 GB free; stop what holds it"
+
+
 def test_a_gpu_that_no_server_of_the_run_explains_is_refused_before_the_build(bench, monkeypatch):
     monkeypatch.setattr(runkit.Turns, "__init__", lambda self, _: setattr(self, "local_servers", []))
     student = tiny_model("qwen3_vl", bench.folder / "student")

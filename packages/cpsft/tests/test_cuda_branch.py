@@ -1,4 +1,4 @@
-"""The GPU's code path, as far as a CPU can run it. test_long_documents.py has its peak memory at full size."""
+"""The GPU's code path, as far as a CPU can run it. test_long_documents.py has its peak memory."""
 
 import contextlib
 from collections import Counter

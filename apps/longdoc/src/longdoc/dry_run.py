@@ -26,7 +26,8 @@ def print_dry_run(pipeline: Pipeline, trains: bool, as_json: bool) -> None:
         machine = {"ranks": fit.ranks, "gpu_memory_gb": fit.gpu_memory_gb, "pack_tokens": fit.pack_tokens}
         report["fit"] = {"student": name, **machine, "documents": rows}
         if not as_json:
-            print(f"\n{name} would train on {fit.describe()}.\n")
+            idle = ", with nothing else on the GPU" if fit.gpu_memory_gb else ""
+            print(f"\n{name} would train on {fit.describe()}{idle}.\n")
             _print_fit(rows, recipe)
     if as_json:
         runkit.print_json(report)

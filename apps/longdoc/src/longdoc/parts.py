@@ -19,7 +19,9 @@ from tracefmt import Evidence, Example
 SHARED_TEXT, ONE_TEXT = 1 / 4, 1 / 2
 # A page's label, or the v1 trace's entry for a page that does not matter.
 _LABEL, _IRRELEVANT = "Page 1000:", "irrelevant"
-_CITED = re.compile(r"\bpages? (\d{1,6})", re.IGNORECASE)
+_CITATION = re.compile(
+    r"\b(?:pages?|pp?\.) ?(\d{1,6}(?:(?:, ?|,? and |,? or | ?[-–] ?| to )\d{1,6})*)", re.IGNORECASE
+)
 
 CountTokens = Callable[[str], int]
 
@@ -124,15 +126,17 @@ class _Trace:
         relevant = [page for page, text in self._entries.items() if text != _IRRELEVANT]
         self.lists_every_page = len(relevant) < len(self._entries)
         # A thinking teacher's own trace has no entries, and names its pages in passing.
-        cited = relevant if self._entries else map(int, _CITED.findall(thinking))
+        pages = example.pages
+        numbers = [] if self._entries else re.findall(r"\d+", " ".join(_CITATION.findall(thinking)))
+        self._in_prose = [page for page in map(int, numbers) if page in pages]
         ranked = [item["page"] for item in example.meta.get("ranked", ())]
-        best_first = list(dict.fromkeys([*ranked, *cited]))
+        best_first = list(dict.fromkeys([*ranked, *relevant, *self._in_prose]))
 
         self.tokens = count(_text(example).replace(thinking, "") if self._entries else _text(example))
         kept: list[int] = []
         for page in best_first:
             size = count(f"{_LABEL}\n{self._entries[page]}\n\n") if page in self._entries else 0
-            if kept and self.tokens + size > limit:
+            if kept and size and self.tokens + size > limit:
                 break
             kept.append(page)
             self.tokens += size
@@ -142,7 +146,7 @@ class _Trace:
 
     def showing(self, part: list[int]) -> Example:
         example, pages, cited = self._example, self._example.pages, set(part) - self._left_out
-        if not part or not self.needs:
+        if not part or not self.needs or not set(self._in_prose) <= set(part):
             return example  # no part is known to hold its answer, so training drops it by name
         entries = [
             Evidence(page=n, score=0, evidence=text) for n, text in self._entries.items() if n in cited

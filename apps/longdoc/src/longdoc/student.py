@@ -37,8 +37,16 @@ def check(recipe: Recipe, layout: Layout) -> None:
     """Refuse, before any model is paid, what would fail only after the data is built."""
     fit = settle_fit(recipe, layout)
     if not layout.tuned.exists():
-        recipe.turns.check(lambda: cpsft.fit(student_name(recipe), recipe.train, out=layout.training))
-        runkit.note(f"Training will use {fit.describe()}.")
+        now = (
+            recipe.turns.check(lambda: cpsft.fit(student_name(recipe), recipe.train, out=layout.training))
+            or fit
+        )
+        runkit.note(f"Training will use {now.describe()}.")
+        if now.pack_tokens < fit.pack_tokens:
+            runkit.note(
+                f"The GPU has other processes. For packs of {fit.pack_tokens:,} tokens, run `longdoc "
+                "build`, and stop them before you go on."
+            )
     for name in (
         student_name(recipe),
         recipe.merge.cpt,
@@ -64,9 +72,12 @@ def train(run: runkit.Run, recipe: Recipe, layout: Layout) -> None:
     model = student_name(recipe)
 
     def work() -> None:
-        fit = cpsft.fit(model, recipe.train, out=layout.training)
-        data = parts.fit_examples(examples, layout.data("train_parts"), fit)
-        cpsft.train(cpsft.TrainConfig(model=model, data=data, out=layout.training, train=recipe.train))
+        config = cpsft.TrainConfig(model=model, data=examples, out=layout.training, train=recipe.train)
+        if not cpsft.has_begun(config):  # training that began on whole documents goes on with them
+            fit = cpsft.fit(model, recipe.train, out=layout.training)
+            data = parts.fit_examples(examples, layout.data("train_parts"), fit)
+            config = config.model_copy(update={"data": data})
+        cpsft.train(config)
 
     run.make(
         "train",

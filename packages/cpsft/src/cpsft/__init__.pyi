@@ -10,6 +10,7 @@ from .fitting import Fit as Fit
 from .fitting import check_model as check_model
 from .fitting import fit as fit
 from .planning import Plan as Plan
+from .planning import has_begun as has_begun
 from .planning import plan as plan
 from .records import Summary as Summary
 from .reinforcement import Prompt as Prompt

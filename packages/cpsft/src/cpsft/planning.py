@@ -129,6 +129,12 @@ def plan(config: TrainConfig, *, gpu_memory: float | None = None, ranks: int | N
     return make_plan(config, Ruler(load_family(config.model, weights=False), config.train), machine)
 
 
+def has_begun(config: TrainConfig) -> bool:
+    """Whether `config.out` holds a checkpoint or a model of this very training."""
+    stored = {record.fingerprint for record in stored_records(config.out)}
+    return bool(stored) and any(stage.fingerprint in stored for stage in plan(config).stages)
+
+
 def make_plan(config: TrainConfig, ruler: Ruler, machine: Machine) -> Plan:
     family, training = ruler.family, config.train
     costs, records = Costs.of(family), stored_records(config.out)

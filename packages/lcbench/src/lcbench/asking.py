@@ -78,6 +78,7 @@ class _Asker:
             self._by_document.setdefault(pair[0].document or tuple(pair[0].images[:1]), []).append(pair)
         self._parts = functools.cache(self._choose_parts)
         # Kept, so that a second run finds its stored replies without the model's refusals.
+        self._model = [client.identity, client.context_tokens]  # vLLM lowers its context as it starts
         self._views_file = out / ".stages" / "views-1.json"
         self._views = runkit.read_json(self._views_file) if self._views_file.exists() else {}
 
@@ -132,9 +133,7 @@ class _Asker:
 
         whole, client = View(side, min(count, self._max_pages or count)), self._client
         full = await request_for(whole)
-        key = runkit.fingerprint(
-            client.identity, client.context_tokens, full.digest, self._max_tokens, in_parts
-        )
+        key = runkit.fingerprint(*self._model, full.digest, self._max_tokens, in_parts)
         start = View(*self._views.get(key, whole))
         view, reply = await fit_document(client, request_for, whole, may_cut=in_parts, start=start)
         if view != start:

@@ -35,8 +35,9 @@ def locate_model(name: str | Path, revision: str | None = None, *, weights: bool
     )
     try:
         # The hub draws bars even for a model that is already in its cache.
-        is_cached = isinstance(
-            huggingface_hub.try_to_load_from_cache(name, "config.json", revision=revision), str
+        config = huggingface_hub.try_to_load_from_cache(name, "config.json", revision=revision)
+        is_cached = isinstance(config, str) and (
+            not weights or any(Path(config).parent.glob("*.safetensors"))
         )
         return Path(download(tqdm_class=functools.partial(tqdm, disable=True) if is_cached else None))
     except GatedRepoError as error:

@@ -3,31 +3,35 @@
 import socket
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
+from typing import TypeVar
 from urllib.parse import urlsplit
 
 from runkit.console import note
 from runkit.errors import Unfinished
 from runkit.gpus import GpuInUse
 
+Result = TypeVar("Result")
+
 
 class Turns:
-    """`urls` are a run's servers. Those on this host may be what holds its GPU."""
+    """`urls` are a run's servers. Those that run on this host may be what holds its GPU."""
 
     def __init__(self, urls: Iterable[str]) -> None:
         here = ("localhost", "127.0.0.1", "::1", "0.0.0.0", socket.gethostname().lower())
         self.local_servers = sorted({url for url in urls if urlsplit(url).hostname in here})
 
-    def check(self, needs_gpu: Callable[[], object]) -> None:
+    def check(self, needs_gpu: Callable[[], Result]) -> Result | None:
         """Before the build: a GPU that is in use is an error, unless one of the servers can explain it."""
         try:
-            needs_gpu()
+            return needs_gpu()
         except GpuInUse:
-            if not self.local_servers:
+            if not (servers := self._running()):
                 raise
             note(
-                f"The GPU has no room for the student beside the server at {self._names}. Keep the server "
+                f"The GPU has no room for the student beside the server at {servers}. Keep the server "
                 "running for now: this command stops, and says so, when the student needs its turn."
             )
+            return None
 
     @contextmanager
     def students_turn(self) -> Iterator[None]:
@@ -35,13 +39,23 @@ class Turns:
         try:
             yield
         except GpuInUse as error:
-            if not self.local_servers:
+            if not (servers := self._running()):
                 raise
             raise Unfinished(
-                f"the student needs the GPU now: stop the server at {self._names}, and run the same command "
+                f"the student needs the GPU now: stop the server at {servers}, and run the same command "
                 f"again. All work so far is kept ({str(error).partition(';')[0]})"
             ) from error
 
-    @property
-    def _names(self) -> str:
-        return " and ".join(self.local_servers)
+    def _running(self) -> str:
+        return " and ".join(filter(_is_listening, self.local_servers))
+
+
+def _is_listening(url: str) -> bool:
+    address = urlsplit(url)
+    try:
+        socket.create_connection(
+            (address.hostname, address.port or (443 if address.scheme == "https" else 80)), 5
+        ).close()
+    except OSError:
+        return False
+    return True
