@@ -129,6 +129,12 @@ def plan(config: TrainConfig, *, gpu_memory: float | None = None, ranks: int | N
     return make_plan(config, Ruler(load_family(config.model, weights=False), config.train), machine)
 
 
+def has_begun(config: TrainConfig) -> bool:
+    """Whether `config.out` holds a checkpoint or a model of this very training."""
+    stored = {record.fingerprint for record in stored_records(config.out)}
+    return bool(stored) and any(stage.fingerprint in stored for stage in plan(config).stages)
+
+
 def make_plan(config: TrainConfig, ruler: Ruler, machine: Machine) -> Plan:
     family, training = ruler.family, config.train
     costs, records = Costs.of(family), stored_records(config.out)
@@ -136,7 +142,8 @@ def make_plan(config: TrainConfig, ruler: Ruler, machine: Machine) -> Plan:
     sizing = kept or new_sizing(family, costs, training, machine)
     planner = _Planner(config, ruler, costs, machine)
     if earlier := {record.fingerprint for record in records if record.sizing is None}:
-        planned = planner.plan(None)
+        old = first_release.ruler(ruler, training)
+        planned = (planner if old is ruler else _Planner(config, old, costs, machine)).plan(None)
         if earlier & {stage.fingerprint for stage in planned.stages}:
             return planned
     planned = planner.plan(sizing)
