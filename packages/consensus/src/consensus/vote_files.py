@@ -1,12 +1,11 @@
 """Voting on a user's file of samples."""
 
-import re
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
 from consensus.voting import Sample, histogram, vote
-from runkit import BadRow, Row, Table, UserError, note, one_line
+from runkit import BadRow, Row, Table, UserError, ending_of, note, one_line
 
 _ALIASES = dict.fromkeys(
     ["samples", "responses", "replies", "completions", "reply", "completion"], "response"
@@ -19,12 +18,6 @@ _ALIASES |= {
 }
 _DETAILS = ("reasoning", "cut_off", "finish_reason", "error")
 _CONTEXT = ("id", "question", *_DETAILS)
-# Any other `finish_reason` is a limit or a failure, which ended the reply before its writer did.
-_FINISHED = re.compile(
-    r"|(?:finish_reason_|matched_)?(?:stop|eo[gst]|end|completed?|finish(?:ed)?|done)"
-    r"(?:[_ ]?(?:of|token|sequence|turn|text))*",
-    re.IGNORECASE,
-)
 
 _Cells = Iterator[tuple[int, tuple[str, ...], Iterable[Any]]]
 
@@ -127,7 +120,9 @@ def _sample(text: object, row: Row) -> Sample:
     if flag not in ("", "false", "no", "0", "true", "yes", "1"):
         raise ValueError(f"has {flag!r:.40} for 'cut_off', which must be true or false")
     is_cut_off = (
-        flag in ("true", "yes", "1") or bool(_text(row.get("error") or "")) or not _FINISHED.fullmatch(ending)
+        flag in ("true", "yes", "1")
+        or bool(_text(row.get("error") or ""))
+        or ending_of(ending or "stop") != "stop"
     )
     return Sample(_text(text), _text(row.get("reasoning")), is_cut_off)
 

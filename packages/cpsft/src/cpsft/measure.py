@@ -59,7 +59,12 @@ class Ruler:
         return [name if name.startswith(os.sep) else folder + name for name in example.images]
 
     def measure(self, line: Line) -> Measured | Drop:
-        example = line.read()
+        try:
+            example = line.read()
+        except UserError as error:
+            return Drop(
+                line, str(line.number), "unusable row", str(error).removeprefix(str(line)).lstrip(": ")
+            )
         try:
             return self._measure(line, example)
         except Dropped as drop:

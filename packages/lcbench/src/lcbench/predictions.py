@@ -9,8 +9,7 @@ from typing import Any
 import runkit
 from lcbench.judging import as_text
 from lcbench.results import Outcome
-from runkit import BadRow, Row, UserError
-from vlmcall.endings import ending_of
+from runkit import BadRow, Row, UserError, ending_of
 
 NO_PREDICTION = "no prediction"
 

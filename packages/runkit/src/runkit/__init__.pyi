@@ -1,8 +1,8 @@
 from .arguments import Arguments as Arguments
 from .arguments import find_recipe as find_recipe
 from .arguments import layered_recipe as layered_recipe
-from .causes import known_cause as known_cause
 from .arguments import with_model_options as with_model_options
+from .causes import known_cause as known_cause
 from .cells import check_answer as check_answer
 from .cells import page_numbers as page_numbers
 from .checkpoints import locate_model as locate_model
@@ -23,6 +23,7 @@ from .cores import usable_cores as usable_cores
 from .defaults import Defaults as Defaults
 from .document_names import DocumentNames as DocumentNames
 from .document_names import loose_name as loose_name
+from .endings import ending_of as ending_of
 from .errors import Dropped as Dropped
 from .errors import Unfinished as Unfinished
 from .errors import UserError as UserError

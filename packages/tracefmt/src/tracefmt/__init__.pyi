@@ -1,7 +1,7 @@
 from .checks import Validation as Validation
 from .checks import validate_file as validate_file
-from .examples import FORMAT_VERSION as FORMAT_VERSION
 from .dialects import unused_columns_noter as unused_columns_noter
+from .examples import FORMAT_VERSION as FORMAT_VERSION
 from .examples import Example as Example
 from .examples import Message as Message
 from .examples import Part as Part

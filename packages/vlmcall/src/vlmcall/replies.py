@@ -4,8 +4,7 @@ import asyncio
 import weakref
 from dataclasses import replace
 
-from runkit import fingerprint
-from vlmcall.endings import ending_of
+from runkit import ending_of, fingerprint
 from vlmcall.engine import Engine
 from vlmcall.errors import LessRoom, RequestRefused, TooLong
 from vlmcall.messages import Reply, Request, Sampling, user

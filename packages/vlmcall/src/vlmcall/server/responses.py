@@ -4,8 +4,7 @@ from typing import Any
 
 import orjson
 
-from runkit import one_line
-from vlmcall.endings import ending_of
+from runkit import ending_of, one_line
 from vlmcall.errors import RequestRefused
 from vlmcall.messages import Reply
 
