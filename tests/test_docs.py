@@ -88,7 +88,7 @@ def test_commands_in_prose_and_their_options_exist(page):
 def test_the_named_sessions_and_scripts_exist():
     code = "\n".join(line for page in PAGES for line in shell_lines(page) + inline_code(page))
     assert set(re.findall(r"nox -s '?(\w+)", code)) <= runpy.run_path(ROOT / "noxfile.py").keys()
-    scripts = re.findall(r"\b(?:benchmarks|tests)/\w+\.py", code)
+    scripts = re.findall(r"\b(?:packages/\w+/)?(?:benchmarks|tests)/\w+\.py", code)
     assert scripts
     assert [script for script in scripts if not (ROOT / script).exists()] == []
 

@@ -29,6 +29,7 @@ class Worker:
     def __init__(self, timeout: float) -> None:
         self._timeout = timeout
         self._process: asyncio.subprocess.Process | None = None
+        self._killed: list[asyncio.subprocess.Process] = []
         self._allowance = 0
 
     async def send(self, job: Mapping[str, Any]) -> None:
@@ -71,7 +72,11 @@ class Worker:
         if process:
             with suppress(ProcessLookupError):
                 process.kill()
-            await process.communicate()
+            self._killed.append(process)
+        # A cancelled stop leaves its process to the next one, or its pipes would outlive the event loop.
+        while self._killed:
+            await self._killed[0].communicate()
+            del self._killed[0]
 
 
 class Pool:
