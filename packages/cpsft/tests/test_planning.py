@@ -212,3 +212,11 @@ def test_after_warm_up_the_rate_is_that_of_transformers(schedule):
 def test_settings_and_help_do_not_import_torch():
     code = "import sys, cpsft.cli; cpsft.Training(); cpsft.Grpo(); sys.exit('torch' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code], check=False).returncode == 0
+
+
+def test_one_unusable_row_is_dropped_and_named(configure, data, tmp_path):
+    good = data("text").read_text()
+    (tmp_path / "rows.jsonl").write_text(f'{good * 2}{{"messages": []}}\n')
+    planned = cpsft.plan(configure("text", file=tmp_path / "rows.jsonl"))
+    planned.check_drops(0.1)
+    assert (planned.examples, planned.dropped) == (12, {"unusable row": ["13"]})

@@ -253,7 +253,7 @@ def test_torchrun_trains_and_only_the_first_rank_reports(configure, recipe):
         ("[train]\ncontext_parallel = 2", "does not divide the 1 ranks"),
         ("[train]\npack_tokens = 30", "5 of 6 examples would be dropped"),
         ("held_out = 'absent.jsonl'", "absent.jsonl does not exist"),
-        ("held_out = 'config.toml'", "line 1 is not valid JSON"),
+        ("held_out = 'config.toml'", "line 1 (unusable row: is not valid JSON"),
     ],
 )
 def test_a_mistake_gives_one_line(models, data, tmp_path, change, message):
