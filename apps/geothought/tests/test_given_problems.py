@@ -118,3 +118,16 @@ def test_geoqas_own_twins_are_found(read, problems, shared_data):
     first, second = (rows[n] | {"image_path": str(folder / rows[n]["image_path"])} for n in (292, 633))
     runkit.write_jsonl(exam := problems.with_name("exam.jsonl"), [first])
     assert read("p.jsonl", [second], [exam])[0]["drop"] == ["in a test set", "exam, problem 1 (292.png)"]
+
+
+def test_a_number_that_may_count_the_choices_is_not_taken_as_a_value(read):
+    [row] = read("p.jsonl", [GOOD | {"choices": ["2", "4", "6", "8"], "answer": 2}])
+    assert "give the letter" in row["drop"][1]
+    text = "image,question,choices,answer\n0.png,Find x.,2|4|6|8,2\n"
+    assert "give the letter" in read("p.csv", text)[0]["drop"][1]
+    assert [row["gold"] for row in read("p.csv", text + "1.png,Find y.,30|40,40\n")] == ["2", "40"]
+
+
+def test_a_copy_of_the_diagram_and_loosely_named_columns_are_remarks(read):
+    remarks = {"decoded_image": {"bytes": "AAAA"}, "answer_a": "7", "answer_b": "8"}
+    assert read("p.jsonl", [GOOD | remarks]) == read("p.jsonl", [GOOD])

@@ -147,3 +147,16 @@ def test_letters_that_the_question_or_its_picture_shows_stay(question, options):
 def test_an_unclear_choice_is_never_guessed(columns, answer):
     with pytest.raises(Dropped, match=r"unclear answer|unreadable choices"):
         runkit.Choices.of(columns).posed("Which?", answer)
+
+
+@pytest.mark.parametrize(
+    ("shape", "text"),
+    [(r"0\%", "7%"), ('0"%"', "7%"), ('0" %"', "7%"), ("0_%", "7"), ("0%", "700%"), ("0%_);(0%)", "700%")],
+)
+def test_only_a_bare_percent_sign_scales_a_cell(shape, text, tmp_path):
+    book = openpyxl.Workbook()
+    book.active.append(["answer"])
+    book.active.append([7])
+    book.active["A2"].number_format = shape
+    book.save(tmp_path / "q.xlsx")
+    assert rows(tmp_path / "q.xlsx", ["answer"]) == [{"answer": text}]

@@ -67,3 +67,45 @@ def test_other_columns_are_named_once(read, capsys):
     row = chat(source="forum", prompt="Q", image=None, system="", tools="[]")
     assert read(row, row) == read(chat(), chat())
     assert capsys.readouterr().err.count("not used: 'source', 'prompt'.") == 1
+
+
+@pytest.mark.parametrize(
+    "columns",
+    [
+        {"num_tools": 0, "uses_tools": False, "n_functions": 2, "tools": "null"},
+        {"image": False, "system": "None", "context": 4096},
+        {"source": "scan_01.png", "source_file": "a.jpg", "page_id": "p1.png"},
+        {"prompt": [{"role": "user", "content": "Q"}]},
+        {"prompt": "q ", "prompt_id": "f0e3"},
+        {"source": "smol-magpie-ultra", "category": "math", "reward_model_score": 0.1},
+        {"prompt": "Q", "constraints": ["no commas"], "dataset": "personas"},
+        {"system_prompt": None, "custom_instruction": False, "avatarUrl": "https://example.org/a.png"},
+        {"options": ["Q"], "data_source": "coco", "has_image": False},
+    ],
+)
+def test_remarks_change_nothing_and_are_named(columns, read, capsys):
+    assert read(chat(**columns)) == read(chat())
+    assert "not used" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(
+    "column",
+    [
+        {"image_base64": "AAAA"},
+        {"image_bytes": [137, 80]},
+        {"decoded_image": {"bytes": "AAAA", "path": None}},
+        {"scan": "iVBORw0KGgoAAAA"},
+        {"source_image": "a.png"},
+        {"developer": "Be brief."},
+        {"prompt": [SYSTEM, {"role": "user", "content": "Q"}]},
+        {"options": ["A", "Q"]},
+    ],
+)
+def test_a_picture_or_an_instruction_under_another_name_is_refused(column, read):
+    with pytest.raises(runkit.UserError, match=f"would not see '{next(iter(column))}'"):
+        read(chat(**column))
+
+
+def test_a_copy_of_what_is_shown_is_a_remark(read):
+    row = chat("Q", SYSTEM, image="a.png", decoded_image={"bytes": "AAAA"}, developer="Be brief.")
+    assert read(row) == read(chat(SHOWN, SYSTEM, images=["a.png"]))

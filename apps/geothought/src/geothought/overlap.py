@@ -80,7 +80,7 @@ def _check_file(path: Path) -> None:
             if isinstance(row := given.row, Dropped):
                 raise row
             question, gold = str(row["question"]), str(row.get("answer", ""))
-            if (choices := runkit.Choices.of(row)) and choices.posed(question, gold)[0] != question:
+            if (choices := given.choices(row)) and choices.posed(question, gold)[0] != question:
                 raise Dropped("the student would not see the choices", "write them into the question")
             if given.from_spreadsheet:
                 check_cell(gold, question, from_spreadsheet=True, has_semicolons=given.has_semicolons)

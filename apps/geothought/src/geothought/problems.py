@@ -68,7 +68,7 @@ def _question_and_gold(row: Row, given: Given) -> tuple[str, str]:
     if not 0 < len(question) <= MAX_QUESTION_CHARACTERS:
         raise Dropped("unusable question", f"it needs 1 to {MAX_QUESTION_CHARACTERS:,} characters")
     gold = final_form(row.get("answer"))
-    if choices := runkit.Choices.of(row):
+    if choices := given.choices(row):
         posed, value = choices.posed(question, gold)
         # A letter can be checked where its value cannot.
         by_letter = bool(consensus.why_unreadable(value))

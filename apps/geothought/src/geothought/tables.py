@@ -2,7 +2,7 @@
 
 import itertools
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -24,6 +24,8 @@ class Given(NamedTuple):
     """Where its image path starts."""
     from_spreadsheet: bool = False
     has_semicolons: bool = False
+    choices: Callable[[Row], runkit.Choices | None] = runkit.Choices.of
+    """Reads a row's choices in the light of its file."""
 
 
 def is_hub_name(source: str) -> bool:
@@ -64,12 +66,13 @@ def _rows(path: Path) -> Iterator[Given]:
 
     for file in _training_shards(path) if path.is_dir() else [path]:
         table = runkit.Table(file, _REQUIRED, _ALIASES, on_bad_row=bad.append)
-        folder, is_workbook = file.parent, file.suffix.lower() == ".xlsx"
+        folder, choices = file.parent, runkit.AnswerStyle(table).choices
         for number, row in table if is_table else table.rows_of(_parquet_cells(file, numbers)):
             if bad:
                 yield from bad_so_far()
-            separator = table.separator
-            yield Given(f"{unit} {number}", row, folder, is_workbook or bool(separator), separator == ";")
+            yield Given(
+                f"{unit} {number}", row, folder, table.is_spreadsheet, table.separator == ";", choices
+            )
     yield from bad_so_far()
 
 

@@ -1,9 +1,12 @@
+from .answer_style import AnswerStyle as AnswerStyle
 from .arguments import Arguments as Arguments
 from .arguments import find_recipe as find_recipe
 from .arguments import layered_recipe as layered_recipe
 from .arguments import with_model_options as with_model_options
 from .causes import known_cause as known_cause
 from .cells import check_answer as check_answer
+from .cells import is_flag as is_flag
+from .cells import is_media as is_media
 from .cells import page_numbers as page_numbers
 from .checkpoints import locate_model as locate_model
 from .checkpoints import weights_identity as weights_identity

@@ -1,4 +1,4 @@
-"""Page numbers and answers, as people type them and as spreadsheets rewrite them."""
+"""Page numbers, answers and other cells, as people type them and as spreadsheets rewrite them."""
 
 import functools
 import re
@@ -12,6 +12,12 @@ _COMMA_NUMBER = re.compile(
     r"(?P<after>[^\d,]{0,20})"
 )
 _SPREADSHEET_ERROR = re.compile(r"#(?:DIV/0!|N/A|NAME\?|NULL!|NUM!|REF!|VALUE!|SPILL!|#{3,})")
+_FLAG = re.compile(r"null|none|nan|n/?a|true|false|yes|no|y|n|-|-?\d{1,9}(?:\.\d+)?", re.IGNORECASE)
+_MEDIA_END = re.compile(
+    r"\.(?:png|jpe?g|webp|gif|bmp|tiff?|svg|heic|avif|mp[34]|mov|avi|mkv|webm|wav|flac|ogg)$"
+)
+# Data URLs, and how PNG, JPEG, GIF and WebP begin in base64.
+_MEDIA_STARTS = ("data:image/", "data:video/", "data:audio/", "iVBORw0KGgo", "/9j/", "R0lGOD", "UklGR")
 
 
 def page_numbers(cell: object) -> list[int]:
@@ -47,6 +53,22 @@ def may_be_a_list(answer: str) -> bool:
 
 def _digits(found: re.Match[str]) -> str:
     return f"{found['whole']},{found['fraction']}"
+
+
+def is_flag(cell: object) -> bool:
+    """Whether a cell is only a number, a yes or no, or a word for nothing."""
+    return bool(_FLAG.fullmatch(cell.strip())) if isinstance(cell, str) else isinstance(cell, int | float)
+
+
+def is_media(cell: object) -> bool:
+    """Whether a cell holds a picture, a film or a sound, or names the file of one."""
+    if type(cell) is list and cell:
+        cell = cell[0]
+    if type(cell) is dict:
+        cell = cell.get("bytes") or cell.get("path") or cell.get("src")
+    if type(cell) is str:
+        return cell.startswith(_MEDIA_STARTS) or bool(_MEDIA_END.search(cell[-5:].lower()))
+    return type(cell) is bytes
 
 
 def check_answer(answer: str) -> None:

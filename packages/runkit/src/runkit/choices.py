@@ -14,34 +14,61 @@ from runkit.files import Row
 
 _HEADING = "\nChoices:\n"
 _LETTERS = string.ascii_uppercase
-_ALL_IN_ONE = re.compile(
-    r"(?!n_|num)(?:\w+_)?(?:options|choices|alternatives|candidates)|(?:option|choice)(?:_list)?"
-)
-_ONE_EACH = re.compile(r"(?:option|choice|answer|opt?)_?([a-h]|\d)|\(?([a-h])\)?")
+_ALL_IN_ONE = re.compile(r"(?:(?:answer|mcq?|multiple)_)?(?:options|choices)|(?:option|choice)(?:_list)?")
+_ONE_EACH = re.compile(r"(?:option|choice|opt?)_?([a-h]|\d)|\(?([a-h])\)?")
+# These may as well hold two models' replies, or the pages that a search found.
+_LOOSE_ALL_IN_ONE = re.compile(r"(?!n_|num)(?:\w+_)?(?:options|choices|alternatives|candidates)")
+_LOOSE_ONE_EACH = re.compile(r"answer_?([a-h]|\d)")
 _LABELLED = re.compile(r"\(?([A-Z])(?:[.):：、]\s*(.*))?", re.DOTALL | re.IGNORECASE)
+_LETTER_GOLD = re.compile(
+    r"(?:<answer>|\\boxed\{)?\W{0,3}[A-H](?:\).*|(?:\W{1,4}[A-H])*\W{0,3}(?:</answer>)?)", re.IGNORECASE
+)
+
+
+def choice_columns(row: Row) -> tuple[str, ...]:
+    """The one column that lists the choices, or those that hold one each."""
+    plain, loose = _columns(tuple(row))
+    return plain or (loose if loose and _LETTER_GOLD.fullmatch(str(_gold(row))) else ())
 
 
 @functools.lru_cache(maxsize=256)
-def choice_columns(columns: tuple[str, ...]) -> tuple[str, ...]:
-    """The one column that lists the choices, or those that hold one each."""
-    if lists := sorted(filter(_ALL_IN_ONE.fullmatch, columns), key=len):
+def _columns(names: tuple[str, ...]) -> tuple[tuple[str, ...], tuple[str, ...]]:
+    return _named(names, _ALL_IN_ONE, _ONE_EACH), _named(names, _LOOSE_ALL_IN_ONE, _LOOSE_ONE_EACH)
+
+
+def _named(names: tuple[str, ...], all_in_one: re.Pattern[str], one_each: re.Pattern[str]) -> tuple[str, ...]:
+    if lists := sorted(filter(all_in_one.fullmatch, names), key=len):
         return (lists[0],)
-    found = {match[1] or match[2]: match[0] for match in map(_ONE_EACH.fullmatch, columns) if match}
+    found = {match[1] or match[2]: match[0] for match in map(one_each.fullmatch, names) if match}
     labels = "".join(sorted(found))
-    # `answer_1` and `answer_2` are accepted answers, and a lone `a` is no choice.
-    are_answers = labels.isdigit() and all(name.startswith("answer") for name in found.values())
-    is_series = labels.startswith(("ab", "01", "12")) and not are_answers
-    return tuple(found[label] for label in labels) if is_series else ()
+    # A lone `a` is no choice.
+    return tuple(found[label] for label in labels) if labels.startswith(("ab", "01", "12")) else ()
+
+
+def _gold(row: Row) -> Any:
+    return next((row[name] for name in ("answer", "ground_truth", "solution") if name in row), "")
+
+
+def answers_are_values(rows: Iterable[Row]) -> bool:
+    """Whether more rows have an answer that can only be a choice's value than only a choice's number."""
+    lead = 0
+    for row in rows:
+        with contextlib.suppress(Dropped):
+            if (choices := Choices.of(row)) and not _LABELLED.fullmatch(text := str(_gold(row))):
+                lead += bool(choices._valued(text)) - bool(choices._counted(text))
+    return lead > 0
 
 
 @dataclass(frozen=True)
 class Choices:
     texts: tuple[str, ...]
+    may_count: bool = False
+    """Whether a small whole number as the answer may be a choice's number, and not its value."""
 
     @classmethod
     def of(cls, row: Row) -> "Choices | None":
         """None for a row without any. Raises `Dropped` for choices that cannot be told apart."""
-        if not (columns := choice_columns(tuple(row))):
+        if not (columns := choice_columns(row)):
             return None
         cells = [row[column] for column in columns]
         items = _items(cells[0]) if len(cells) == 1 else cells
@@ -54,7 +81,7 @@ class Choices:
         has_gap = labels[-1] - labels[0] >= len(labels)
         if has_gap or not all(texts) or not 2 <= len(texts) <= len(_LETTERS):
             raise Dropped("unreadable choices", f'{one_line(cells, 60)}; write them as ["30", "40"]')
-        return cls(tuple(_without_labels(texts)))
+        return cls(tuple(_without_labels(texts)), may_count=not isinstance(_gold(row), str))
 
     @staticmethod
     def stem(question: str) -> str:
@@ -80,6 +107,10 @@ class Choices:
     def _place(self, answer: Any) -> int | None:
         """None for an answer that is a value in another spelling."""
         text, count = str(answer).strip(), len(self.texts)
+        counted = self._counted(text) if self.may_count or not isinstance(answer, str) else set()
+        if len(counted) > 1 or not counted <= self._valued(text):
+            fix = "give the letter of the right choice"
+            raise Dropped("unclear answer", f"{text} may be a value, or count the choices from 0 or 1; {fix}")
         places = {self.texts.index(text)} if text in self.texts else set()
         labelled = _LABELLED.fullmatch(text)
         if labelled and not (labelled[2] and places):
@@ -89,12 +120,19 @@ class Choices:
                 raise Dropped("unclear answer", f"{text!r:.40} is none of the {count} choices")
         elif not places and re.fullmatch(r"[A-H](?:[\s,;]*[A-H])+|\[.*'[A-H]'\]", text):
             raise Dropped("unclear answer", f"{text!r:.40} names several choices; give their values")
-        elif not places and not any(_gist(text) == _gist(choice) for choice in self.texts):
-            # A small number may count the choices, but from 0 or from 1.
+        elif not places and not self._valued(text):
             raise Dropped("unclear answer", f"{text!r:.40} is not among the choices; give its letter")
         if len(places) > 1:
             raise Dropped("unclear answer", f"{text!r} is one choice's letter and another's text")
         return places.pop() if places else None
+
+    def _valued(self, text: str) -> set[int]:
+        return {place for place, choice in enumerate(self.texts) if _gist(choice) == _gist(text)}
+
+    def _counted(self, text: str) -> set[int]:
+        """The places that a whole number names, counted from 0 and from 1."""
+        found = re.fullmatch(r"(\d\d?)(?:\.0)?", text)
+        return {int(found[1]), int(found[1]) - 1} & set(range(len(self.texts))) if found else set()
 
 
 def _items(cell: Any) -> list[Any]:

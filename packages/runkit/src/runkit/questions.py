@@ -1,13 +1,12 @@
 """A user's file of questions about documents: the one reader, for building and for scoring."""
 
-import functools
 import re
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from runkit.answer_style import AnswerStyle
 from runkit.cells import check_answer, may_be_a_list, page_numbers, with_decimal_point
-from runkit.choices import Choices
 from runkit.columns import Columns, check_text
 from runkit.console import note
 from runkit.errors import Dropped, UserError
@@ -54,6 +53,7 @@ class QuestionFile:
         required = ["doc_id", "question", *(["answer"] if needs_answers else [])]
         self._table = Table(path, required, _ALIASES, on_bad_row=self._drop_bad_row, note=note)
         self._columns = Columns([*_COLUMNS, "ranked_pages"])
+        self._style = AnswerStyle(self._table)
         self._respelled = ""
 
     def drop(self, line: int, why: Dropped) -> None:
@@ -85,7 +85,7 @@ class QuestionFile:
         # A run's own file has further columns, and its answers were checked, or are a model's words.
         if "format_version" not in row:
             self._columns.check(row)
-            if choices := Choices.of(row):
+            if choices := self._style.choices(row):
                 question, answer = choices.posed(typed, answer)
             elif type(answer) is str:
                 answer = self._answer(line, answer, row)
@@ -113,20 +113,16 @@ class QuestionFile:
             return answer
         if (decimal := with_decimal_point(answer)) is None:
             found = has_semicolons and _THOUSANDS.fullmatch(answer)
-            if found and (found[1] == "," or self._has_decimal_commas):
+            if found and (found[1] == "," or self._style.has_decimal_commas):
                 fix = "write thousands with no mark, and decimals with a point"
                 raise Dropped("ambiguous answer", f"'{answer}' may be thousands or decimals; {fix}")
             return answer
-        if kind != "float" and (may_be_a_list(answer) or self._table.separator not in (";", "\t")):
+        is_clear = self._table.separator in (";", "\t") and not may_be_a_list(answer)
+        if not (kind == "float" or is_clear or (has_semicolons and self._style.has_clear_decimal_commas)):
             fix = f"write '{decimal}' or '{answer.replace(',', ', ')}'"
             raise Dropped("ambiguous answer", f"'{answer}' may be one number or two; {fix}")
         self._respelled = self._respelled or f"'{answer}' on line {line} is {decimal}"
         return decimal
-
-    @functools.cached_property
-    def _has_decimal_commas(self) -> bool:
-        rows = Table(self.path, ["answer"], _ALIASES, on_bad_row=lambda _: None, note=lambda _: None)
-        return any(with_decimal_point(row["answer"]) for _, row in rows)
 
     def _report(self, kept: int) -> None:
         drops = [f"{self.path}, line {line}: {why}" for line, why in self.dropped.items()]

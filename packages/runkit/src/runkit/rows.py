@@ -61,6 +61,18 @@ class Table:
         read = self._json if suffix in JSON_SUFFIXES else self._workbook if suffix == ".xlsx" else self._csv
         return self.rows_of(read())
 
+    @property
+    def is_spreadsheet(self) -> bool:
+        """Whether every cell is text. Known once the first row is read."""
+        return bool(self.separator) or self.path.suffix.lower() == ".xlsx"
+
+    def again(self) -> Iterator[Row]:
+        """The good rows from the start, with no note, while this table is being read."""
+        quiet = Table(
+            self.path, self._required, self._aliases, on_bad_row=lambda _: None, note=lambda _: None
+        )
+        return (row for _, row in quiet)
+
     def rows_of(self, cells: _Cells) -> Iterator[tuple[int, Row]]:
         """The same rules for cells that another library has read."""
         required, last, columns, repeats = set(self._required), None, [], False

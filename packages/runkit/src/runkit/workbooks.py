@@ -1,6 +1,7 @@
 """Excel workbooks, with each cell as the text that a CSV file would hold."""
 
 import datetime
+import re
 import warnings
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
@@ -10,6 +11,9 @@ from typing import Any
 import openpyxl
 
 from runkit.errors import UserError, one_line
+
+# In a number format, what is quoted, escaped, a filler or in brackets does not scale the number.
+_LITERAL = re.compile(r'"[^"]*"|[\\_*].|\[[^]]*]')
 
 
 @contextmanager
@@ -45,8 +49,11 @@ def _text(cell: Any) -> str:
     value = cell.value
     if isinstance(value, bool):
         return str(value).upper()
-    if isinstance(value, int | float) and cell.number_format.endswith("%"):
-        return f"{value * 100:.15g}%"
+    if isinstance(value, int | float) and "%" in (shape := cell.number_format):
+        if "%" in _LITERAL.sub("", shape):
+            return f"{value * 100:.15g}%"
+        if "%" in re.sub(r"[_*]%", "", shape):
+            return f"{value:.15g}%"
     if isinstance(value, float):
         return f"{value:.15g}"  # the digits that Excel keeps
     if isinstance(value, datetime.datetime):

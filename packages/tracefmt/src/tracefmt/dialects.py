@@ -17,12 +17,17 @@ _SYSTEM = re.compile(
 )
 _UNSUPPORTED = re.compile(
     r"(?:video|audio)s?(?:_(?:path|file|url)s?)?|(?:image|img)_?\d+|(?:\w+_)?(?:tools|functions)"
-    rf"|instructions?|context|documents|history|prompt|options|choices|{_TEMPLATE}(?:\..*)?"
+    rf"|developer(?:_(?:prompt|message|instruction)s?)?|instructions?"
+    rf"|context|documents|history|prompt|options|choices|{_TEMPLATE}(?:\..*)?"
 )
-# The reply itself shows whether it thinks.
-_HARMLESS = f"{_TEMPLATE}.enable_thinking"
-_MEDIA_ENDS = (".png", ".jpg", ".jpeg", ".webp", ".gif", ".bmp", ".tif", ".tiff", ".mp4", ".wav", ".mp3")
-_DATA_URLS = ("data:image/", "data:video/", "data:audio/")
+_ENCODED = re.compile(
+    r"(?:decoded|encoded|base64|b64)_(?:image|img)s?|(?:image|img)s?_?(?:base64|b64|bytes|data)"
+)
+# Where a row came from, or who wrote it: a picture named there is not part of the conversation.
+_PROVENANCE = re.compile(
+    r"(?!.*(?:image|img|picture|photo))"
+    r"(?:(?:\w+_)?(?:source|src|origin|original|provenance|from|u?u?id)s?(?:_\w+)?|\w*avatar\w*|meta_?data)"
+)
 _PLACEHOLDER = re.compile(r"(<image>)\n?")
 
 
@@ -33,6 +38,8 @@ def as_example_row(row: Mapping[str, Any]) -> Mapping[str, Any]:
         return row
     images = row.get("images")
     for name, value in _columns(row):
+        if runkit.is_flag(value):
+            continue
         if _IMAGE.fullmatch(name):
             listed = value if isinstance(value, list) else [value]
             if images and images not in (value, listed):
@@ -43,10 +50,8 @@ def as_example_row(row: Mapping[str, Any]) -> Mapping[str, Any]:
         elif _SYSTEM.fullmatch(name):
             messages = _with_system(messages, name, value)
     for name, value in _other_columns(row):
-        is_part = (not images and _is_media(value)) or (name != _HARMLESS and _UNSUPPORTED.fullmatch(name))
-        if is_part and not (
-            isinstance(value, str) and any(value.strip() in _text(each) for each in messages)
-        ):
+        is_part = _UNSUPPORTED.fullmatch(name) or (not images and _is_picture(name, value))
+        if is_part and not runkit.is_flag(value) and not _is_held(value, messages):
             raise ValueError(
                 f"the model would not see '{name}'; put it into 'messages' or 'images', "
                 "or under 'meta' if it is only a remark"
@@ -75,20 +80,40 @@ def _name(key: str) -> str:
 
 @functools.lru_cache(maxsize=1024)
 def _is_remark(key: str) -> bool:
-    return not any(pattern.fullmatch(_name(key)) for pattern in (_IMAGE, _SYSTEM, _UNSUPPORTED))
+    return not any(pattern.fullmatch(_name(key)) for pattern in (_IMAGE, _SYSTEM, _UNSUPPORTED, _ENCODED))
 
 
 def _has_only_remarks(row: Mapping[str, Any]) -> bool:
     """The usual case, which must cost next to nothing."""
     for key in row:  # noqa: SIM110
-        if key not in FIELDS and (not _is_remark(key) or _is_media(row[key])):
+        if key not in FIELDS and (not _is_remark(key) or runkit.is_media(row[key])):
             return False
     return True
 
 
-def _is_media(value: Any) -> bool:
-    first = value[0] if value and type(value) is list else value
-    return type(first) is str and (first[-5:].lower().endswith(_MEDIA_ENDS) or first.startswith(_DATA_URLS))
+def _is_picture(name: str, value: Any) -> bool:
+    return bool(_ENCODED.fullmatch(name)) or (runkit.is_media(value) and not _PROVENANCE.fullmatch(name))
+
+
+def _is_held(value: Any, messages: list[Any]) -> bool:
+    """Whether a text, or each text or message of a list, only repeats the conversation."""
+    if isinstance(value, str):
+        return any(_loose(value) in _loose(_text(message)) for message in messages)
+    if not isinstance(value, list):
+        return False
+    turns = [(_get(message, "role"), _loose(_text(message))) for message in messages]
+    asked = [message for message in messages if _get(message, "role") != "assistant"]
+    return all(
+        (each.get("role"), _loose(_text(each))) in turns
+        if isinstance(each, dict)
+        else isinstance(each, str) and _is_held(each, asked)
+        for each in value
+    )
+
+
+def _loose(text: str) -> str:
+    """Published sets often tidy the case and spacing of their messages, and not of the copy."""
+    return " ".join(text.casefold().split())
 
 
 def _columns(row: Mapping[str, Any]) -> Iterator[tuple[str, Any]]:
@@ -104,7 +129,9 @@ def _columns(row: Mapping[str, Any]) -> Iterator[tuple[str, Any]]:
 
 
 def _other_columns(row: Mapping[str, Any]) -> Iterator[tuple[str, Any]]:
-    return (pair for pair in _columns(row) if not (_IMAGE.fullmatch(pair[0]) or _SYSTEM.fullmatch(pair[0])))
+    for name, value in _columns(row):
+        if runkit.is_flag(value) or not (_IMAGE.fullmatch(name) or _SYSTEM.fullmatch(name)):
+            yield name, value
 
 
 def _is_blank(value: Any) -> bool:
