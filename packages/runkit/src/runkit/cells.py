@@ -12,7 +12,7 @@ _COMMA_NUMBER = re.compile(
     r"(?P<after>[^\d,]{0,20})"
 )
 _SPREADSHEET_ERROR = re.compile(r"#(?:DIV/0!|N/A|NAME\?|NULL!|NUM!|REF!|VALUE!|SPILL!|#{3,})")
-_FLAG = re.compile(r"null|none|nan|n/?a|true|false|yes|no|y|n|-|-?\d{1,9}(?:\.\d+)?", re.IGNORECASE)
+_FLAG = re.compile(r"null|none|nan|n/?a|true|false|yes|no|y|n|-|0|1", re.IGNORECASE)
 _MEDIA_END = re.compile(
     r"\.(?:png|jpe?g|webp|gif|bmp|tiff?|svg|heic|avif|mp[34]|mov|avi|mkv|webm|wav|flac|ogg)$"
 )
@@ -56,7 +56,7 @@ def _digits(found: re.Match[str]) -> str:
 
 
 def is_flag(cell: object) -> bool:
-    """Whether a cell is only a number, a yes or no, or a word for nothing."""
+    """Whether a cell is only a number, a yes or no, or a word for nothing. A text of digits may be a name."""
     return bool(_FLAG.fullmatch(cell.strip())) if isinstance(cell, str) else isinstance(cell, int | float)
 
 

@@ -56,6 +56,8 @@ def as_example_row(row: Mapping[str, Any]) -> Mapping[str, Any]:
                 f"the model would not see '{name}'; put it into 'messages' or 'images', "
                 "or under 'meta' if it is only a remark"
             )
+    if not images and any(_get(each, "role") == "user" and "<image>" in _text(each) for each in messages):
+        raise ValueError("the model would not see the picture for <image>; give its path under 'image'")
     return {**row, "messages": messages, "images": images}
 
 
