@@ -1,5 +1,6 @@
 import subprocess
 import sys
+import time
 
 import pytest
 
@@ -56,6 +57,7 @@ def test_thinking_is_never_taken_for_the_answer(text, options, state, problem):
         ("<|begin_of_thought|>", "<|end_of_thought|>"),
         ("<|START_THINKING|>", "<|END_THINKING|>"),
         ("<|channel>thought", "<channel|>"),
+        ("<unused94>thought", "<unused95>"),
         ("<|channel|>analysis<|message|>", "<|end|><|start|>assistant<|channel|>final<|message|>"),
     ],
 )
@@ -71,11 +73,13 @@ def test_thinking_is_thinking_in_any_familys_tags(opening, closing):
     [
         "Put it between `<think>` and `</think>` tags.",
         "Put it between <think> and </think> tags.",
-        "Wrap it as <think>your steps</think>, then answer.",
+        "Wrap it as `<think>your steps</think>`, then answer.",
+        "Wrap it as <think>...</think>, then answer.",
+        'Put it between "<think>" and "</think>".',
         "Tags: <think> and </think>",
-        "Open with the <think> tag.",
-        "It ends at </think> and the answer follows.",
-        'It ends at "</think>".',
+        "Open with the `<think>` tag.",
+        "It ends at ``</think>`` and the answer follows.",
+        "The price was <s>80</s>",
         "Like this:\n```\n<think>\nsteps\n</think>\n```",
         "把推理放在<think>和</think>之间。",
     ],
@@ -87,9 +91,56 @@ def test_an_answer_that_names_the_tags_is_whole(answer):
 
 
 @pytest.mark.parametrize("opening", ["<think>", ""])
-@pytest.mark.parametrize("thought", ["I must use <think> tags. Is it 80?", "End with `</think>`. Is it 80?"])
+@pytest.mark.parametrize(
+    "thought", ["Between <think> and </think>. Is it 80?", "End with `</think>`. Is it 80?"]
+)
 def test_thinking_that_names_the_tags_still_ends(opening, thought):
     assert parse_reply(f"{opening}{thought}</think>40") == ("complete", thought, "40", "")
+
+
+@pytest.mark.parametrize(
+    ("text", "answer"),
+    [
+        ("so it is 80 I guess </think> the answer is 40", "the answer is 40"),
+        (r"Let me think. <think> maybe \boxed{80} </think> 40", "40"),
+        ("Sure <think> 80 </think> 40", "40"),
+        ("好的<think>可能是80</think>40", "40"),
+        ("<think>I must use <think> tags. Is it 80?</think>40", "40"),
+        ("<think>```py\n80\n</think>\n```\n40\n```", "```\n40\n```"),
+        ("```py\n80\n</think>\n```py\n40\n```", "```py\n40\n```"),
+        ("a stray ` and 80</think>`40`", "`40`"),
+        ("<answer>40</answer>\n<reasoning>not 80</reasoning>", "<answer>40</answer>"),
+        ("<answer>40</answer><reasoning>not 80</reasoning> Bye.", "<answer>40</answer> Bye."),
+        ("<think>80</think>40\n<reasoning>because</reasoning>", "40"),
+        ("My steps:\n80\n[BEGIN FINAL RESPONSE]\n40\n[END FINAL RESPONSE]\n<|end|>", "40"),
+    ],
+)
+def test_a_closing_tag_ends_thinking_wherever_it_stands(text, answer):
+    reply = parse_reply(text)
+    assert (reply.state, reply.answer) == ("complete", answer)
+    assert "80" in reply.thinking
+    assert "40" not in reply.thinking
+
+
+@pytest.mark.parametrize("opening", ["<think>", ""])
+@pytest.mark.parametrize("quotes", ['""', "“”", "「」", "``", "''"])
+def test_quotes_on_both_sides_do_not_hide_a_closing_tag(opening, quotes):
+    thought, answer = f"the label is {'A'.join(quotes)}", "Annual Report".join(quotes)
+    assert parse_reply(f"{opening}{thought}</think>{answer}") == ("complete", thought, answer, "")
+
+
+@pytest.mark.parametrize("end", ["<|im_end|>\n", "<｜end▁of▁sentence｜>", "</s>", "<|end|>\n<|endoftext|>"])
+def test_the_tokens_that_end_a_turn_are_removed(end):
+    assert parse_reply(f"<think>80</think>40{end}").answer == "40"
+
+
+@pytest.mark.parametrize(
+    "piece", ["`", "`a ", "```\n``", "\n", "</s> ", "<think> and ", "a<thought></thought>"]
+)
+def test_a_reply_that_loops_is_read_in_one_pass(piece):
+    started = time.process_time()
+    parse_reply(piece * 100_000 + "x")
+    assert time.process_time() - started < 5
 
 
 def test_the_marks_around_an_answer_are_removed():

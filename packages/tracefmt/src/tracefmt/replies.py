@@ -6,10 +6,15 @@ from typing import Literal, NamedTuple
 from tracefmt.markers import ANSWER_CLOSE, ANSWER_OPEN
 from tracefmt.thinking import split_thinking
 
-# Control tokens that some families put around their answer, or at its end.
+# Control tokens that some families put around their answer.
 _MARKS = re.compile(
     r"<\|(?:(?:begin|end)_of_(?:box|solution|answer)|(?:START|END)_(?:RESPONSE|TEXT))\|>"
-    r"|(?:<\|(?:im_end|eot_id|endoftext|return|user)\|>|<end_of_(?:turn|utterance)>)\Z"
+    r"|\[END FINAL RESPONSE\]"
+)
+_TURN_ENDS = re.compile(
+    r"(?:(?:<[|｜](?:im_end|eo[tm](?:_id)?|end(?:[_▁]?of[_▁]?[a-z_▁]{1,16})?|return|user)[|｜]>"
+    r"|<end_of_(?:turn|utterance)>|<turn\|>|<eos>|</s>)\s*+)++",
+    re.IGNORECASE,
 )
 
 
@@ -47,8 +52,17 @@ def parse_reply(text: str, *, reasoning: str = "", cut_off: bool = False, prefil
 
 
 def without_marks(text: str) -> str:
-    """The text without the control tokens that mark its answer, such as GLM's `<|begin_of_box|>`."""
-    return _MARKS.sub("", text)
+    """The text without the control tokens that mark its answer, as GLM's do, or that end its turn."""
+    text = _MARKS.sub("", text)
+
+    def unless_last(ends: re.Match[str]) -> str:
+        if ends.end() < len(text):
+            return ends[0]
+        # In HTML, `</s>` ends struck-out text.
+        is_html = ends[0].startswith("</s>") and text.rfind("<s>") > text.rfind("</s>", 0, ends.start())
+        return "</s>" if is_html else ""
+
+    return _TURN_ENDS.sub(unless_last, text)
 
 
 def without_answer_tags(answer: str) -> str:
