@@ -52,6 +52,7 @@ class Completion:
     reasoning_field: str = "reasoning"
     prompt_tokens: int | None = None
     output_tokens: int | None = None
+    reasoning_tokens: int | None = None
 
 
 @dataclass
@@ -150,5 +151,7 @@ def _completed(chat, completion):
         "prompt_tokens": completion.prompt_tokens or len(chat.text.split()),
         "completion_tokens": completion.output_tokens or len(words),
     }
+    if completion.reasoning_tokens:
+        usage["completion_tokens_details"] = {"reasoning_tokens": completion.reasoning_tokens}
     body = {"choices": [{**choice, "finish_reason": completion.finish}], "usage": usage}
     return web.Response(body=orjson.dumps(body), content_type="application/json")

@@ -53,6 +53,9 @@ def choice(**fields):
         (Completion("Half", finish="insufficient_system_resource"), vlmcall.CallFailed),
         (Completion("Half", finish="a_new_word"), vlmcall.CallFailed),
         (choice(error={"code": 502, "message": "Upstream went away"}), vlmcall.CallFailed),
+        (choice(native_finish_reason="network_error"), vlmcall.CallFailed),
+        (choice(native_finish_reason="ABORTED"), vlmcall.CallFailed),
+        (choice(native_finish_reason="timed_out"), vlmcall.CallFailed),
         (Completion("Half", finish="content_filter"), vlmcall.RequestRefused),
         (Completion("Half", finish="SAFETY"), vlmcall.RequestRefused),
         (choice(native_finish_reason="RECITATION"), vlmcall.RequestRefused),
@@ -118,6 +121,9 @@ CAPS = [
     "max_tokens: {limit} > 8,192, which is the maximum allowed number of output tokens for model-3-20241022",
     "maxOutputTokens is {limit} but the supported range is from 1 (inclusive) to 8193 (exclusive).",
     "`max_tokens` must be less than or equal to `8192`, which is less than the `context_window`",
+    "max_tokens参数非法：限制数值范围[1,8192]",
+    "max_tokens不能超过8,192个",
+    "Error code: 20015 - max_tokens darf höchstens 8192 sein",
 ]
 
 
@@ -173,6 +179,7 @@ async def test_a_passing_difference_is_not_taken_for_new_weights(serve, connect)
     [
         ("top_p", Failure(400, "`temperature` and `top_p` cannot both be specified for this model.")),
         ("response_format", Failure(400, "This response_format type is unavailable now")),
+        ("seed", Failure(400, "不支持seed参数")),
         ("temperature", Failure(400, "invalid temperature: only 1 is allowed for this model")),
         ("seed", raw(422, {"message": {"detail": [{"type": "extra_forbidden", "loc": ["body", "seed"]}]}})),
         ("seed", raw(422, {"detail": [{"loc": ["seed"], "msg": "Extra inputs", "input": {"top_p": 0.9}}]})),
@@ -203,10 +210,10 @@ async def test_content_in_chunks_is_read_with_its_thinking_apart(serve, connect)
     assert (reply.text, reply.reasoning) == ("So it is.", "Hmm.")
 
 
-def pages(count):
+def pages(count, text="Why?"):
     encoded = io.BytesIO()
     Pillow.new("L", (792, 1024)).save(encoded, "JPEG")
-    return Request((user(*[Image(encoded.getvalue())] * count, "Why?"),))
+    return Request((user(*[Image(encoded.getvalue())] * count, text),))
 
 
 @pytest.mark.parametrize(
@@ -228,6 +235,58 @@ async def test_a_prompt_that_the_server_silently_cut_is_too_long(long, serve, co
     assert (await ask(connect, server, long)).text == "Read with 65536."
 
 
+@pytest.mark.parametrize("card", [None, OTHER], ids=["vllm without a context", "other"])
+@pytest.mark.parametrize("page_tokens", [800, 1000, 1500])
+@pytest.mark.parametrize("long", [pages(60), pages(60, "word " * 900), pages(8)], ids=["60", "text", "8"])
+async def test_a_cut_is_seen_beside_a_long_text_and_when_the_checks_are_cut_too(
+    long, page_tokens, card, serve, connect
+):
+    def respond(chat):
+        return Completion(
+            "So.", prompt_tokens=min(2050, len(chat.text.split()) + page_tokens * len(chat.images))
+        )
+
+    with pytest.raises(vlmcall.TooLong, match="only 2050 tokens"):
+        await ask(connect, serve(respond, card=card), long)
+
+
+def tiles_a_lone_image(chat):
+    return Completion("So.", prompt_tokens=20 + (7000 if len(chat.images) == 1 else 500 * len(chat.images)))
+
+
+@pytest.mark.parametrize("card", [OTHER, OTHER | {"max_model_len": 32_768}])
+async def test_a_model_that_tiles_only_a_lone_image_is_not_taken_to_cut_prompts(card, serve, connect):
+    async with connect(serve(tiles_a_lone_image, card=card)) as client:
+        await client.check_images(24, (792, 1024))
+        assert [(await client.reply(pages(count))).text for count in (2, 3, 5, 24)] == ["So."] * 4
+
+
+@pytest.mark.parametrize("owner", ["vllm", "sglang"])
+async def test_a_server_that_refuses_long_prompts_is_not_suspected(owner, serve, connect):
+    server = serve([Completion("So.", prompt_tokens=2050)], card=listing(32_768) | {"owned_by": owner})
+    assert ((await ask(connect, server, pages(60))).text, server.count) == ("So.", 1)
+
+
+async def test_a_server_that_counts_no_images_is_not_taken_to_cut_prompts(serve, connect):
+    server = serve(lambda chat: Completion("So.", prompt_tokens=9 + len(chat.text)), card=OTHER)
+    assert (await ask(connect, server, pages(24, "请根据文档回答问题。" * 30))).text == "So."
+
+
+async def test_thinking_that_is_counted_apart_is_not_held_against_the_limit(serve, connect):
+    server = serve([Completion("So.", output_tokens=1510, reasoning_tokens=1500)], card=OTHER)
+    request = Request(ASK.messages, Sampling(max_tokens=1000))
+    replies = [await ask(connect, server, request) for _ in range(2)]
+    assert [(reply.text, reply.output_tokens) for reply in replies] == [("So.", 1510)] * 2
+    assert server.count == 1
+
+
+async def test_an_errors_code_is_no_cap(serve, connect):
+    refusal = Failure(400, "400 Bad Request: max_completion_tokens is unknown")
+    server = serve(lambda chat: refusal if "max_completion_tokens" in chat.body else "So.", card=OTHER)
+    await ask(connect, server)
+    assert [chat.limit for chat in server.requests] == [1024, 1024]
+
+
 async def test_a_model_that_spends_few_tokens_on_a_page_is_not_taken_to_cut_prompts(serve, connect):
     server = serve(lambda chat: Completion("So.", prompt_tokens=9 + 66 * len(chat.images)), card=OTHER)
     await ask(connect, server, pages(60))
@@ -236,16 +295,17 @@ async def test_a_model_that_spends_few_tokens_on_a_page_is_not_taken_to_cut_prom
     assert server.requests == []
 
 
-async def test_a_stated_context_is_checked_at_real_size_for_the_price_of_one_page(serve, connect):
+async def test_a_stated_context_is_checked_at_real_size_for_the_price_of_a_few_pages(serve, connect):
     def respond(chat):
         return Completion("Hi.", prompt_tokens=9 + sum(w * h // 1024 for w, h in chat.sizes))
 
     server = serve(respond, card=listing(32_768))
     async with connect(server) as client:
         await client.check_images(3, (1082, 1400))
+        assert sum(chat.sizes.count((1082, 1400)) for chat in server.requests) == 1
         with pytest.raises(vlmcall.TooLong, match="35496 tokens, and it takes 32768"):
             await client.check_images(24, (1082, 1400))
-    assert sum(chat.sizes.count((1082, 1400)) for chat in server.requests) == 1
+    assert sum(chat.sizes.count((1082, 1400)) for chat in server.requests) == 6
 
 
 async def test_a_token_limit_holds_or_the_reply_is_refused(serve, connect):

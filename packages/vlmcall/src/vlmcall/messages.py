@@ -153,6 +153,8 @@ class Reply:
     """Why a mended or larger server might reply better. A later run asks such a reply again."""
     is_repeated: bool = field(default=False, compare=False)
     """An earlier run got a blank reply to this request too."""
+    reasoning_tokens: int = field(default=0, compare=False)
+    """The part of `output_tokens` that the server counts as thinking. The store does not keep it."""
 
     @property
     def is_blank(self) -> bool:

@@ -59,7 +59,7 @@ class Models:
         except BaseException:
             await engine.close()
             raise
-        return SharedEngine(engine, in_process=False)
+        return SharedEngine(engine, in_process=False, may_cut_prompts=not engine.refuses_long_prompts)
 
     async def release(self) -> None:
         """Free every in-process model's memory."""

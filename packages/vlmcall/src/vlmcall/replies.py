@@ -9,7 +9,7 @@ from vlmcall.engine import Engine
 from vlmcall.errors import LessRoom, RequestRefused, TooLong
 from vlmcall.messages import Reply, Request, Sampling, user
 from vlmcall.store import ReplyStore
-from vlmcall.usage import PromptCheck, Size, fills, is_cut_short, is_over_limit
+from vlmcall.usage import ImageCounts, PromptCheck, Size, fills, is_cut_short, is_over_limit, was_over_limit
 
 EMPTY = "empty reply"
 ONLY_REASONING = "reply filed as reasoning"
@@ -22,13 +22,13 @@ _RECENT = 4096
 class SharedEngine:
     """An engine, and what all its roles share."""
 
-    def __init__(self, engine: Engine, in_process: bool) -> None:
+    def __init__(self, engine: Engine, in_process: bool, may_cut_prompts: bool = False) -> None:
         self.engine, self.in_process = engine, in_process
         self.stated_context = engine.context_tokens
         """As the next run will find it, before any call."""
         self.slots = asyncio.Semaphore(engine.concurrency)
         self.locks: weakref.WeakValueDictionary[str, asyncio.Lock] = weakref.WeakValueDictionary()
-        self.prompts = PromptCheck()
+        self.prompts = PromptCheck() if may_cut_prompts else None
 
 
 def probe(count: int, size: Size) -> Request:
@@ -44,6 +44,8 @@ class Replies:
     def __init__(self, shared: SharedEngine, store: ReplyStore, role: str, identity: str) -> None:
         self._shared, self._store, self._role, self._identity = shared, store, role, identity
         self._recent: dict[tuple[str, int], Reply] = {}
+        self._counts: dict[Size, ImageCounts] = {}
+        self._measuring = asyncio.Lock()
 
     async def get(self, request: Request) -> Reply:
         key, limit = fingerprint(self._identity, request.digest), request.sampling.max_tokens
@@ -61,16 +63,21 @@ class Replies:
     async def check_fit(self, count: int, size: Size) -> None:
         """Raise `TooLong` unless the server, as it is now, reads `count` images of this size."""
         context, request = self._shared.stated_context, probe(count, size)
-        # Where the context is known, one image tells as much as a prompt that is paid for in full.
-        if context and (tokens := count * await self._image_tokens(size)) > 0:
+        # Where the context is known, a few images tell as much as a prompt that is paid for in full.
+        if context and (tokens := count * await self._lone_image_tokens(size)) > 0:
+            if tokens < context:
+                return
+            if count > 1:  # an image may cost less among others
+                tokens = count * (await self._image_counts(size)).further
             if tokens >= context:
                 raise TooLong(detail=f"{tokens} tokens, and it takes {context}", tokens=tokens, limit=context)
-            return
+            if tokens:
+                return
         try:
             reply = await self._shared.engine.generate(request)
         except LessRoom as error:
             raise TooLong(detail=f"it leaves {error.max_tokens} tokens for the reply") from error
-        await self._shared.prompts.check(request, reply, self._image_tokens)
+        await self._check_prompt(request, reply)
 
     async def _within_room(self, key: str, request: Request) -> Reply:
         while True:
@@ -91,7 +98,11 @@ class Replies:
         async with self._shared.slots:
             reply = await self._shared.engine.generate(request)
         await self._store.put(key, limit, self._role, reply)
-        await self._check_usage(request, reply)
+        if not self._shared.in_process and is_over_limit(reply, limit):
+            await self._store.retire(key, limit)
+            detail = f"{reply.output_tokens} tokens came for a limit of {limit}; mend it, or raise the limit"
+            raise RequestRefused("the server ignores the token limit", detail)
+        await self._check_prompt(request, reply)
         return replace(reply, is_repeated=True) if was_blank and reply.is_blank else reply
 
     async def _holds(self, request: Request, stored: Reply) -> bool:
@@ -100,8 +111,10 @@ class Replies:
         setback = self._setback(stored, request.sampling.max_tokens)
         if setback and not (setback == CUT_SHORT and fills(stored, self._shared.stated_context)):
             return False
+        if not self._shared.in_process and was_over_limit(stored, request.sampling.max_tokens):
+            return False
         try:
-            await self._check_usage(request, stored)
+            await self._check_prompt(request, stored)
         except RequestRefused:
             return False
         return True
@@ -112,22 +125,35 @@ class Replies:
             return ONLY_REASONING if reply.reasoning.strip() else EMPTY
         return CUT_SHORT if is_cut_short(reply, limit) else ""
 
-    async def _check_usage(self, request: Request, reply: Reply) -> None:
-        if self._shared.in_process:
-            return
-        if is_over_limit(reply, limit := request.sampling.max_tokens):
-            detail = f"{reply.output_tokens} tokens came for a limit of {limit}; mend it, or raise the limit"
-            raise RequestRefused("the server ignores the token limit", detail)
-        await self._shared.prompts.check(request, reply, self._image_tokens)
+    async def _check_prompt(self, request: Request, reply: Reply) -> None:
+        if self._shared.prompts:
+            await self._shared.prompts.check(request, reply, self._image_counts)
 
-    async def _image_tokens(self, size: Size) -> int:
+    async def _image_counts(self, size: Size) -> ImageCounts:
+        async with self._measuring:
+            if size not in self._counts:
+                probes = [probe(count, size) for count in (0, 2, 3)]
+                try:
+                    counts = ImageCounts(*[await self._prompt_tokens(each) for each in probes])
+                except (RequestRefused, LessRoom):
+                    counts = ImageCounts()
+                if counts.may_be_cut:  # a larger context would count them differently
+                    for each in probes[1:]:
+                        await self._store.retire(*self._place_of(each))
+                self._counts[size] = counts
+        return self._counts[size]
+
+    async def _lone_image_tokens(self, size: Size) -> int:
         try:
             return await self._prompt_tokens(probe(1, size)) - await self._prompt_tokens(probe(0, size))
         except (RequestRefused, LessRoom):
             return 0
 
+    def _place_of(self, check: Request) -> tuple[str, int]:
+        return fingerprint(self._identity, PROBE_ROLE, check.digest), check.sampling.max_tokens
+
     async def _prompt_tokens(self, request: Request) -> int:
-        key, limit = fingerprint(self._identity, PROBE_ROLE, request.digest), request.sampling.max_tokens
+        key, limit = self._place_of(request)
         async with self._shared.locks.setdefault(key, asyncio.Lock()):
             if not (reply := await self._store.get(key, limit)):
                 reply = await self._shared.engine.generate(request)

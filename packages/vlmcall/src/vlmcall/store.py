@@ -44,7 +44,8 @@ SELECT 1 FROM replies WHERE role = ? AND (
     OR ltrim(text, char(9, 10, 13, 32)) GLOB '?*<think>*'
     OR text GLOB '*<|*' OR text GLOB '*[[]/THINK*' OR text GLOB '*◁/think*'
     OR text LIKE '%</thought%' OR text LIKE '%</thinking%' OR text LIKE '%</reasoning%'
-    OR text LIKE '%:think>%'
+    OR text LIKE '%:think>%' OR text GLOB '*<unused95>*' OR text GLOB '*FINAL RESPONSE]*'
+    OR text GLOB '*<｜end*' OR rtrim(text, char(9, 10, 13, 32)) GLOB '*</s>'
 ) LIMIT 1
 """
 # A server that drops the rest of a prompt reports about a power of two, time and again.

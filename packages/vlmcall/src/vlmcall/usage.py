@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Awaitable, Callable
+from typing import NamedTuple
 
 from vlmcall.errors import RequestRefused, TooLongForServer
 from vlmcall.messages import Reply, Request
@@ -22,8 +23,13 @@ def _slack(tokens: int) -> int:
 
 
 def is_over_limit(reply: Reply, limit: int) -> bool:
-    """Whether the server ignored `max_tokens`."""
-    return not reply.cut_off and reply.output_tokens > limit + _slack(limit)
+    """Whether the server ignored `max_tokens`. Some do not count thinking against it."""
+    return not reply.cut_off and reply.output_tokens - reply.reasoning_tokens > limit + _slack(limit)
+
+
+def was_over_limit(stored: Reply, limit: int) -> bool:
+    """The same for a stored reply, whose count may be mostly thinking, so that its text must show it."""
+    return is_over_limit(stored, limit) and _least_text_tokens(stored.text) > limit
 
 
 def is_cut_short(reply: Reply, limit: int) -> bool:
@@ -36,28 +42,53 @@ def fills(reply: Reply, context: int | None) -> bool:
     return context is not None and reply.prompt_tokens + reply.output_tokens >= context - _slack(context)
 
 
+class ImageCounts(NamedTuple):
+    """A server's count for a greeting after so many images. Some models tile only a lone image."""
+
+    none: int = 0
+    two: int = 0
+    three: int = 0
+
+    @property
+    def further(self) -> int:
+        """What an image costs among several."""
+        return max(0, self.three - self.two)
+
+    @property
+    def may_be_cut(self) -> bool:
+        """Images are counted, and yet the third added nothing."""
+        return self.none < self.two >= self.three
+
+
+Measure = Callable[[Size], Awaitable[ImageCounts]]
+
+
 class PromptCheck:
     """Finds that a server dropped part of a prompt without a word, as Ollama does past its context."""
 
     def __init__(self) -> None:
         self._cut_to: set[int] = set()
 
-    async def check(self, request: Request, reply: Reply, measure: Callable[[Size], Awaitable[int]]) -> None:
-        """Raise `TooLong` if so. `measure` gives the server's count for one image of a size."""
+    async def check(self, request: Request, reply: Reply, measure: Measure) -> None:
+        """Raise `TooLong` if so."""
         seen = reply.prompt_tokens
         if seen < _LEAST_CONTEXT:
             return
         text = request.text
         least = _least_text_tokens(text) if len(text) > seen else 0
-        measured = 0
-        # A count that the text alone explains may come from a server that counts no images.
-        if len(request.images) > 1 and seen > len(text) / 2:
-            sizes = _sizes(request)
-            least += sum(n * min(_LEAST_PAGE_TOKENS, w * h // _MOST_PIXELS_A_TOKEN) for (w, h), n in sizes)
-            if seen < sum(n * w * h for (w, h), n in sizes) / _USUAL_PIXELS_A_TOKEN:
-                size, count = sizes[0]
-                measured = count * await measure(size)
-        if seen < _SEEN_SHARE * max(least, measured) or seen in self._cut_to:
+        measured, is_ceiling = 0, seen in self._cut_to
+        sizes = _sizes(request) if len(request.images) > 1 else []
+        if seen < sum(n * w * h for (w, h), n in sizes) / _USUAL_PIXELS_A_TOKEN:
+            size, count = sizes[0]
+            counts = await measure(size)
+            measured = count * counts.further
+            is_counted = counts.two - counts.none >= _least_image_tokens(size)
+            # A server that counts no images reports a count that the text explains.
+            if is_counted or not counts.none < seen <= counts.none + measured + _bytes(text):
+                least += max(measured, sum(n * _least_image_tokens(each) for each, n in sizes))
+            # Different prompts that come to one count were cut to it.
+            is_ceiling |= is_counted and seen == counts.three and (count > 3 or counts.may_be_cut)
+        if seen < _SEEN_SHARE * least or is_ceiling:
             self._cut_to.add(seen)
             detail = (
                 f"the server read only {seen} tokens of the prompt, and dropped the rest; give it a longer "
@@ -68,7 +99,15 @@ class PromptCheck:
 
 def _least_text_tokens(text: str) -> int:
     """A token for each word or, in scripts without spaces, for every four characters."""
-    return max(len(text.split()), (len(text.encode(errors="replace")) - len(text)) // 8)
+    return max(len(text.split()), (_bytes(text) - len(text)) // 8)
+
+
+def _bytes(text: str) -> int:
+    return len(text.encode(errors="replace"))
+
+
+def _least_image_tokens(size: Size) -> int:
+    return max(1, min(_LEAST_PAGE_TOKENS, size[0] * size[1] // _MOST_PIXELS_A_TOKEN))
 
 
 def _sizes(request: Request) -> list[tuple[Size, int]]:

@@ -41,6 +41,12 @@ class ServerEngine:
     def context_tokens(self) -> int | None:
         return min(filter(None, (replica.context_tokens for replica in self._replicas)), default=None)
 
+    @property
+    def refuses_long_prompts(self) -> bool:
+        """Whether every server is known to refuse a prompt past its context, and never to cut it."""
+        dialects = (replica.dialect for replica in self._replicas)
+        return all(each.kind in ("vllm", "sglang") and each.context_tokens for each in dialects)
+
     @classmethod
     async def connect(cls, spec: ModelSpec) -> Self:
         engine = cls(spec)

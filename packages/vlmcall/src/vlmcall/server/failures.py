@@ -31,7 +31,7 @@ _PROMPT_TOKENS = re.compile(
     r"|(?:has|contains) (?=\d+ (?:input )?tokens)|limit: (?=\d+ \+)"
     r"|[( ](?=\d+ (?:tokens )?(?:in|from) (?:the (?:input )?messages|your prompt)))(\d+)"
 )
-_THOUSANDS = re.compile(r"(?<=\d),(?=\d{3}\b)")
+_THOUSANDS = re.compile(r"(?<=\d),(?=\d{3}\b)", re.ASCII)
 # The parts of an error that explain it. `input` is not one: it quotes the request.
 _EXPLAINING = ("error", "errors", "message", "detail", "msg", "loc", "param", "metadata", "raw")
 _IMAGE_LIMIT = re.compile(r"At most \d+ image")

@@ -13,7 +13,8 @@ _TOO_MUCH = re.compile(
     r"|maximum|limit|[<>≤]",
     re.I,
 )
-_NUMBER = re.compile(r"(?<![\w.-])\d{1,9}(?![\w-]|\.\d)")
+_NUMBER = re.compile(r"(?<![\w.-])\d{1,9}(?![\w-]|\.\d)", re.ASCII)
+_ERROR_CODE = re.compile(r"\b(?:400|422)\b|(?:code|status|error)\W{1,4}\d+", re.I | re.ASCII)
 _TOTAL = re.compile(r"requested (?:a total of |about |up to )?(\d+) tokens", re.I)
 _OTHER_NAMES = {"response_format": "json_schema|structured output", "chat_template_kwargs": "chat_template"}
 
@@ -31,11 +32,12 @@ def room_left(error: TooLong, message: str, sent: int) -> int | None:
 
 def output_cap(message: str, sent: int) -> int | None:
     """The most tokens that a reply may have, if the refusal is about that."""
-    if not (_LIMIT_FIELD.search(message) and _TOO_MUCH.search(message)):
+    if not _LIMIT_FIELD.search(message):
         return None
-    if caps := [cap for cap in map(int, _NUMBER.findall(message)) if _LEAST_GUESS <= cap < sent]:
+    numbers = map(int, _NUMBER.findall(_ERROR_CODE.sub(" ", message)))
+    if caps := [cap for cap in numbers if _LEAST_GUESS <= cap < sent]:
         return max(caps) - ("exclusive" in message)
-    return _halved(sent)
+    return _halved(sent) if _TOO_MUCH.search(message) else None
 
 
 def _halved(sent: int) -> int | None:
@@ -46,6 +48,6 @@ def named_field(message: str, fields: Iterable[str]) -> str | None:
     """The first of `fields` that the message names, in snake case, camel case or words."""
     for name in fields:
         spellings = filter(None, [name.replace("_", "[_ -]?"), _OTHER_NAMES.get(name)])
-        if re.search(rf"(?<![\w-])(?:{'|'.join(spellings)})(?![\w-])", message, re.I):
+        if re.search(rf"(?<![\w-])(?:{'|'.join(spellings)})(?![\w-])", message, re.I | re.ASCII):
             return name
     return None

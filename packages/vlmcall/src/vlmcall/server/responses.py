@@ -1,5 +1,6 @@
 """The one place where a server's response becomes a whole reply, a cut-off reply or a failure."""
 
+import re
 from typing import Any
 
 import orjson
@@ -10,6 +11,7 @@ from vlmcall.messages import Reply
 
 _REASONING_FIELDS = ("reasoning", "reasoning_content", "thinking", "reasoning_text", "reasoning_details")
 _ANSWER_CHUNKS = ("text", "output_text")
+_BROKEN_OFF = re.compile(r"error|fail|abort|cancel|timed?.?out|deadline", re.I)
 
 
 class ErrorInBody(ValueError):
@@ -32,7 +34,9 @@ def read_reply(payload: bytes) -> Reply:
         apart = next(filter(None, map(message.get, _REASONING_FIELDS)), None)
         reasoning = "".join(_chunks(apart)) or thinking
         finish = _finish(choice, message)
-        return Reply(text, reasoning, finish, *_counts(body.get("usage") or {}, finish))
+        usage = body.get("usage") or {}
+        thought = int((usage.get("completion_tokens_details") or {}).get("reasoning_tokens") or 0)
+        return Reply(text, reasoning, finish, *_counts(usage, finish), reasoning_tokens=thought)
     except (LookupError, TypeError, AttributeError, orjson.JSONDecodeError) as error:
         raise ValueError(f"its reply is not a completion: {payload[:120]!r}") from error
 
@@ -41,9 +45,9 @@ def _finish(choice: dict[str, Any], message: dict[str, Any]) -> str:
     reason = choice["finish_reason"]
     ending = ending_of(str(reason))
     # A gateway may call every ending that it does not know "stop".
-    native = ending_of(str(choice.get("native_finish_reason")))
-    if ending == "stop" and native != "failed":
-        ending, reason = native, choice["native_finish_reason"]
+    native = str(choice.get("native_finish_reason"))
+    if ending == "stop" and (ending_of(native) != "failed" or _BROKEN_OFF.search(native)):
+        ending, reason = ending_of(native), native
     if ending == "withheld" or message.get("refusal"):
         raise RequestRefused("withheld by the provider", one_line(message.get("refusal") or reason, 200))
     if ending == "failed":
