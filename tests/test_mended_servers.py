@@ -179,7 +179,25 @@ def test_answers_from_lowered_pages_are_announced_and_redone_when_the_context_gr
         assert bool(server.requests) != is_listed
         large = command("longdoc", with_context(server, 9000, is_listed))
     assert large.written == clean.written
-    assert {role_of(chat) for chat in server.requests} == {"probe", "visual_teacher"}
+    assert {role_of(chat) for chat in server.requests} == {"visual_teacher"} | (
+        {"probe"} if is_listed else set()
+    )
+
+
+def test_a_build_that_only_asks_again_does_not_probe_again(command):
+    def filters(chat):
+        if role_of(chat) == "text_teacher" and not filtered:
+            filtered.add(chat.body["seed"])
+        return Completion("", finish="content_filter") if chat.body["seed"] in filtered else teach(chat)
+
+    filtered = set()
+    with FakeServer(filters) as server:
+        command("longdoc", server)
+        command("longdoc", server)
+        assert [role_of(chat) for chat in server.requests] == ["text_teacher"]
+        server.card |= {"max_model_len": 99_000}
+        command("longdoc", server)
+        assert "probe" in map(role_of, server.requests)
 
 
 def test_a_context_that_cannot_hold_the_writers_pages_is_refused_unpaid(command):

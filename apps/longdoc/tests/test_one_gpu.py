@@ -7,7 +7,7 @@ import pytest
 
 import cpsft
 import runkit
-from fake_server import FakeServer
+from fake_server import Completion, FakeServer
 from teachers import role_of, teach
 from tiny_models import tiny_model
 from vlmcall.local.loading import LoadedModel
@@ -52,6 +52,33 @@ def test_the_server_and_the_student_take_turns_and_the_command_says_whose_it_is(
     # Once it is finished, it needs neither.
     with full_gpu():
         assert json.loads(bench.command("run", "--out", bench.out, "--json").stdout)["results"] == results
+
+
+def test_a_blank_reply_is_asked_again_only_after_the_judges_turn(bench):
+    def blank_once(chat):
+        return blanks.pop() if blanks and role_of(chat).endswith("teacher") else mended(chat)
+
+    def mended(chat):
+        reply = teach(chat)
+        is_teacher = role_of(chat).endswith("teacher")
+        return Completion(f"{reply.text} {chat.body['seed']}", reply.reasoning) if is_teacher else reply
+
+    blanks = [Completion("")]
+    student = tiny_model("qwen3_vl", bench.folder / "student")
+    with FakeServer(blank_once) as bench.server, full_gpu():
+        bench.build("--student", student, recipe=RECIPE, command="run", exit_code=1)
+    trained_on = bench.rows("examples")
+    assert "start the judge's server" in bench.command("run", "--out", bench.out).stderr
+
+    with FakeServer(mended, port=bench.server.port) as server, full_gpu():
+        judged = bench.command("run", "--out", bench.out, "--json")
+        assert (judged.exit_code, len(json.loads(judged.stdout)["results"])) == (0, 4)
+        assert "the next run asks for those replies again" in judged.stderr
+        assert bench.rows("examples") == trained_on
+        server.requests.clear()
+        bench.command("run", "--out", bench.out)
+    assert sum(role_of(chat).endswith("teacher") for chat in server.requests) == 1
+    assert bench.rows("examples") != trained_on
 
 
 def test_a_server_that_is_already_stopped_is_not_blamed_for_a_full_gpu(bench):

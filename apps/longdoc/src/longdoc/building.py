@@ -47,13 +47,24 @@ class Build:
     async def connect(self, models: vlmcall.Models) -> dict[Role, vlmcall.Client]:
         return {role: await models.client(self.recipe.spec(role), role) for role in self.all_roles()}
 
-    async def run(self, run: runkit.Run, clients: dict[Role, vlmcall.Client]) -> None:
+    async def run(self, run: runkit.Run, clients: dict[Role, vlmcall.Client], mend: bool = True) -> None:
+        """Without `mend`, provisional steps stand as long as there is no other work."""
         run.remember({self._key(role): client.identity for role, client in clients.items()})
         limits = {str(role): client.stated_context for role, client in clients.items()}
         with contextlib.closing(vlmcall.ReplyStore(self.layout.replies)) as store:
             flow = replace(self._flow(run.remembered(), store), shared=store, limits=limits)
             if flow.has_work(run):
-                await check_capacity(self.recipe, clients)
+                is_only_provisional = self.is_finished(run)
+                if is_only_provisional and not mend:
+                    runkit.note(
+                        "Some replies of the build were missing or cut. The examples stand while the "
+                        "student waits for the judge; the next run asks for those replies again."
+                    )
+                    return
+                contexts = {f"context of {role}": str(limit) for role, limit in limits.items()}
+                if not (is_only_provisional and contexts.items() <= run.remembered().items()):
+                    await check_capacity(self.recipe, clients)
+                    run.remember(contexts)
             await flow.run(run)
 
     def is_finished(self, run: runkit.Run) -> bool:

@@ -14,8 +14,11 @@ from longdoc.corpus import Corpus
 from longdoc.layout import Layout
 from longdoc.recipe import Recipe
 from longdoc.summary import Results, Summary
+from runkit.fingerprints import path_identity
 
 STAGES = (*building.STAGES, "train", "merge", "evaluate")
+# The run remembers under this name which training's answers are stored for the judge.
+_AWAITS_JUDGE = "awaits the judge"
 
 
 class Pipeline:
@@ -86,15 +89,32 @@ class Pipeline:
 
     def _before_and_after(self, run: runkit.Run, merged: Path) -> Results:
         models = {"base": None, "merged": merged}
-        return evaluation.evaluate_all(
-            {
-                (name, cot): functools.partial(
-                    evaluation.evaluate, run, self.recipe, self.layout, name, model, cot
-                )
-                for name, model in models.items()
-                for cot in (False, True)
-            }
-        )
+        evaluations = {
+            (name, cot): functools.partial(
+                evaluation.evaluate, run, self.recipe, self.layout, name, model, cot
+            )
+            for name, model in models.items()
+            for cot in (False, True)
+        }
+        try:
+            results = evaluation.evaluate_all(evaluations)
+        except evaluation.JudgeAway:
+            run.remember({_AWAITS_JUDGE: self._training()})
+            raise
+        if run.remembered().get(_AWAITS_JUDGE):
+            run.remember({_AWAITS_JUDGE: ""})
+        return results
+
+    def _training(self) -> str:
+        """Changes with the examples, the trained model, or the settings that it was trained with."""
+        paths = (self.layout.data("examples"), self.layout.tuned)
+        made = [path.exists() and path_identity(path) for path in paths]
+        return runkit.fingerprint(made, self.recipe.student, self.recipe.train)
+
+    def _is_between_turns(self, run: runkit.Run) -> bool:
+        """Whether only the judge's turn is left, so that mended examples would undo the student's."""
+        waiting = run.remembered().get(_AWAITS_JUDGE)
+        return bool(waiting) and waiting == self._training()
 
     async def build(self, run: runkit.Run, corpus: Corpus, stages: Sequence[str]) -> None:
         recipe, layout = self.recipe, self.layout
@@ -123,7 +143,7 @@ class Pipeline:
             if outage:
                 runkit.note("The teachers cannot be reached; going on, as their examples are finished.")
             else:
-                await build.run(run, clients)
+                await build.run(run, clients, mend=not ("evaluate" in stages and self._is_between_turns(run)))
 
     def summary(self, stages: Sequence[str], output: Path, results: Results) -> Summary:
         names = ["sources", *self.build_of(self.recipe, self.layout, stages).roles()]
