@@ -85,11 +85,19 @@ def test_the_gold_does_not_stand_in_for_one_blank_reply(tmp_path):
     [
         ("flags.csv", "id,response,cut_off\na,5,FALSE\na,5,1.0\n"),
         ("endings.csv", "id,response,finish_reason\na,5,STOP\na,5,MAX_TOKENS\n"),
+        ("stops.csv", "id,response,stop_reason\na,5,151645\na,5,max_tokens\n"),
+        ("both.csv", "id,response,stop_reason,finish_reason\na,5,</answer>,stop\na,5,,length\n"),
         ("lists.jsonl", '{"id": "a", "samples": ["5", "5"], "cut_off": [false, true]}\n'),
     ],
 )
 def test_a_cut_off_sample_is_no_vote(tmp_path, name, text):
     assert agreement(vote_on(tmp_path, name, text, "--json")) == [(1, 2, 1)]
+
+
+def test_truncated_may_speak_of_the_context_and_is_not_used(tmp_path):
+    result = vote_on(tmp_path, "rows.csv", "id,response,truncated\na,5,true\na,5,true\n", "--json")
+    assert agreement(result) == [(2, 2, 0)]
+    assert "not used: truncated" in result.stderr
 
 
 @pytest.mark.parametrize(

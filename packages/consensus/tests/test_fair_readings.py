@@ -26,6 +26,22 @@ def verdicts(a, b, **options):
     \$5-\$10 ¦ \$10-\$15
     1/4-1/2 ¦ 1/2-3/4
     3-1 ¦ 4-2
+    50k-60k ¦ 60k-70k
+    50k-60k USD ¦ 60k-70k USD
+    5K-10K ¦ 10K-15K
+    1M-2M ¦ 2M-3M
+    2x-3x ¦ 3x-4x
+    1.5x - 2.5x ¦ 2x - 3x
+    1990s ¦ 1990
+    1980s-1990s ¦ 1980-1990
+    5 mg ¦ 5 Mg
+    5 mL ¦ 5 ML
+    5 mm ¦ 5 Mm
+    5 mm^2 ¦ 5 Mm^2
+    5 mg/L ¦ 5 Mg/L
+    5 nm ¦ 5 Nm
+    5 mPa ¦ 5 MPa
+    5 mWh ¦ 5 MWh
     (1-2)% ¦ (2-3)%
     3/4/2021 10:00 ¦ 6/8/2021 10:00
     10 to 20 ¦ 20 to 40
@@ -87,6 +103,13 @@ def test_one_reading_that_agrees_is_no_match(a, b):
     #### 72 ¦ 72
     $(16.7) million ¦ -16,700,000
     (G) 24 ¦ G
+    50k-60k ¦ 50k to 60k
+    1-2k ¦ -2k+1
+    2x-3x^2 ¦ x(2-3x)
+    1990's ¦ the 1990s
+    5 ml ¦ 5 mL
+    5 KM ¦ 5 km
+    5 Mg ¦ 5
     """),
 )
 def test_other_spellings_are_equal(a, b):

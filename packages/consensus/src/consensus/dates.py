@@ -3,7 +3,7 @@
 import re
 from fractions import Fraction
 
-from consensus.answers import Answer, Date, Ordered, Time, one_of
+from consensus.answers import Answer, Date, Ordered, Time, Words, one_of
 from consensus.patterns import pattern
 
 _MONTH_NAMES = "january february march april may june july august september october november december"
@@ -30,6 +30,12 @@ def read_date(text: str) -> Answer | None:
     )  # spreadsheets add a midnight
     readings = [date for date in _numeric(text) or _with_month_name(text) if _exists(date)]
     return one_of(readings) if readings else None
+
+
+def read_decade(text: str) -> Answer | None:
+    """`1990s` or `the '90s`. A bare `90s` is seconds."""
+    found = re.fullmatch(r"(?:[Tt]he )?(?:([12]\d\d0)'?|'(\d0)|(\d0)')[sS]", text)
+    return Words(f"{found[1] or found[2] or found[3]} s") if found else None
 
 
 def join_years(text: str) -> str:

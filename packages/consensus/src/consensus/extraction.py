@@ -20,13 +20,19 @@ _BOX = pattern(r"\\(?:boxed|fbox)\s*\{")
 _JOINER = pattern(r"(?:[,;]|,? ?(?:or|and|或|和))(?: ?[A-Za-z]\S{0,4} ?=)?")
 _MARKER = pattern(
     r"(?:\b(?:answer|(?:correct|right) (?:option|choice))[*\s]{0,4}(?:is\b|should be\b|would be\b|[:：=])"
-    r""
     r"|\bfinal (?:answer|result)[* ]*(?:is\b|[:：=]|[-–—] |(?=[$\d]))"
     r"|^[#* ]*(?:final )?answer[* ]*$|^#### ?(?=[^\n]{1,40}\Z)(?!\d+\. |[A-Za-z]+ )"
-    r"|答案?[是为:：]|故选)[:：]?",
+    r"|答案?[是为為:：]|答え[は:：]|故选)[:：]?",
     re.IGNORECASE | re.MULTILINE,
 )
 _CONCLUSION = pattern(r"(?:^|[,;，] ?)\**(?:(?:therefore|thus|hence|so)\b|所以|因此|∴)[,，]?", re.IGNORECASE)
+_FINAL = pattern(r"final (?:answer|result)|####|最[终終后後](?:的な?|の)?答", re.IGNORECASE)
+# All that may stand before a marker that opens its sentence.
+_OPENING = pattern(
+    r"(?:[\W_]|(?:therefore|thus|hence|so|then|finally|in conclusion|wait|actually|no|sorry|correction"
+    r"|the|my|our|correct(?:ed)?|right)\b|所以|因此|故|综上(?:所述)?|等等|不对|正确的?|本题的?|よって|したがって)*+",
+    re.IGNORECASE,
+)
 _SENTENCE_END = pattern(r"(?<!\b[A-E]\.)(?<!\b[Ss]q\.)(?<=[.!?])\s+(?=[A-Z*])|(?<=。)|\n")
 _SECOND_THOUGHT = pattern(
     r"[\dπ√]|\b(?:wait|actually|but|however|no|not|wrong|or|instead|mistake|cannot)\b|不|但|或", re.IGNORECASE
@@ -37,6 +43,9 @@ _EXPLANATION = pattern(
     re.IGNORECASE,
 )
 _RETRACTION = pattern(r"\b(?:wait|actually|instead|mistake|correction)\b|等等|不对", re.IGNORECASE)
+_DOUBT = pattern(
+    r"\W*(?:(?:wait|oops|actually|correction|I made an? (?:mistake|error))\b|等等|不对)", re.IGNORECASE
+)
 _CLOSING_CHARACTERS = 4000
 
 
@@ -114,12 +123,15 @@ def _last_word(text: str, boxes: list[re.Match[str]]) -> str:
     """The last box, unless the reply goes on to give another answer: then the box was a step on the way."""
     boxed, last = _boxed(text, boxes), boxes[-1]
     after = text[(closing_brace(text, last.end()) or len(text)) + 1 :][-_CLOSING_CHARACTERS:]
-    markers = list(_MARKER.finditer(after))
-    if not markers and not _CONCLUSION.search((_sentences(after) or [""])[-1]):
+    sentences = _sentences(after) or [""]
+    is_stated = bool(_MARKER.search(after)) and any(map(_states_answer, sentences))
+    if is_stated:
+        after = "\n".join(each for each in sentences if _states_answer(each) or not _MARKER.search(each))
+    elif not (_concludes(sentences[-1]) or (_MARKER.search(after) and any(map(_DOUBT.match, sentences)))):
         return boxed
     later = _narrow(after, is_reply=True)
-    is_announced = bool(
-        markers and re.search(r"(?i)final (?:answer|result)|answer\**\s?[:：]|####|最终答案|答案[:：]", after)
+    is_announced = is_stated and bool(
+        _FINAL.search(after) or re.search(r"(?i)(?:answer|答[案え])\**\s?[:：]", after)
     )
     try:
         stated = read(later)
@@ -131,11 +143,27 @@ def _last_word(text: str, boxes: list[re.Match[str]]) -> str:
     value = stated.answer if isinstance(stated, Labelled) else stated
     if isinstance(value, Words) and (not is_announced or re.search(r"\b(?:above|box|boxed)\b", value.text)):
         return boxed  # "This answer is reasonable."
-    if markers:
+    if is_stated:
         return later
     # A mere "so" does not overrule a box that was called the answer, and of two conclusions neither is sure.
     own_sentence = (_sentences(text[max(0, last.start() - 200) : last.end()]) or [""])[-1]
-    return boxed if _MARKER.search(own_sentence) else "" if _CONCLUSION.search(own_sentence) else later
+    if _MARKER.search(own_sentence):
+        return boxed
+    # What follows a doubt, or a "so" within a sentence, may be a correction or only a remark.
+    is_sure = _CONCLUSION.match(sentences[-1]) and not _CONCLUSION.search(own_sentence)
+    return later if is_sure else ""
+
+
+def _states_answer(sentence: str) -> bool:
+    """A marker that is neither final nor first makes a remark: "In radians, the answer is 0.7"."""
+    marker = _MARKER.search(sentence)
+    return bool(marker and (_FINAL.search(sentence) or _OPENING.fullmatch(sentence, 0, marker.start())))
+
+
+def _concludes(sentence: str) -> bool:
+    """Whether it has a "so" that leads straight to its marker, if it has one."""
+    conclusions, marker = list(_CONCLUSION.finditer(sentence)), _MARKER.search(sentence)
+    return any(not marker or _OPENING.fullmatch(sentence, each.end(), marker.start()) for each in conclusions)
 
 
 def _sentences(text: str) -> list[str]:

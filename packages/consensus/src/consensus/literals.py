@@ -5,7 +5,7 @@ from collections.abc import Callable
 from fractions import Fraction
 
 from consensus.answers import Ambiguous, Answer, Bearing, Quantity, Words
-from consensus.dates import read_date, read_date_and_time, read_time
+from consensus.dates import read_date, read_date_and_time, read_decade, read_time
 from consensus.patterns import pattern
 from consensus.quantities import read_quantity
 from consensus.ranges import read_range, read_season
@@ -62,6 +62,7 @@ READERS: tuple[Callable[[str], Answer | None], ...] = (
     read_season,
     read_date,
     read_date_and_time,
+    read_decade,
     read_range,
     read_bearing,
     read_bracketed_number,

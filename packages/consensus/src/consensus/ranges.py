@@ -5,10 +5,10 @@ from contextlib import suppress
 from fractions import Fraction
 
 from consensus.answers import Answer, Date, Quantity, Range, one_of
-from consensus.dates import read_date, read_time
+from consensus.dates import read_date, read_decade, read_time
 from consensus.patterns import pattern
 from consensus.quantities import CURRENCIES, read_quantity
-from consensus.units import DEGREE
+from consensus.units import DEGREE, find_unit
 from consensus.verdicts import Unreadable
 
 _SEPARATOR = pattern(r"(?<=.)(?=(-|[~∼至到]|(?<= )(?:to|through|until) ))")
@@ -53,7 +53,7 @@ def read_season(text: str) -> Answer | None:
 
 
 def _moments(low: str, high: str) -> tuple[Answer, Answer] | None:
-    for reader in (read_date, read_time):
+    for reader in (read_date, read_decade, read_time):
         if (first := reader(low)) and (last := reader(high)):
             return first, last
     return None
@@ -70,14 +70,24 @@ def _numbers(low: str, high: str) -> list[Quantity] | None:
             read_quantity(f"{end['money'] or money}{end['number']}{end['unit'] or last['unit']}")
             for end in (first, last)
         ]
-        return ends if all(isinstance(end.value, Fraction) for end in ends) else None
+        if all(isinstance(end.value, Fraction) for end in ends) or _share_suffix(first, last):
+            return ends
     return None
+
+
+def _share_suffix(first: re.Match[str], last: re.Match[str]) -> bool:
+    """In `50k-60k` and `2x-3x` the letter need not be a variable. A unit may follow the second."""
+    suffix, closing = first["unit"].strip(), last["unit"].strip()
+    if not (suffix and closing.startswith(suffix)) or re.search("/|frac", first["number"] + last["number"]):
+        return False
+    rest = closing.removeprefix(suffix)
+    return not rest or bool(find_unit(rest) and not re.match("[A-Za-z]", rest))
 
 
 def _is_subtraction(text: str, items: list[Quantity]) -> bool:
     """No range falls, and no score holds an angle, a negative number or a fraction."""
     first, second = items[0].value, items[1].value
-    assert isinstance(first, Fraction)
-    assert isinstance(second, Fraction)
+    if not (isinstance(first, Fraction) and isinstance(second, Fraction)):
+        return False
     is_no_score = second < 0 or any(item.unit == DEGREE for item in items)
     return first >= second and (is_no_score or bool(re.search(r"\d/\d|frac", text)))

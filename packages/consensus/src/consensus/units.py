@@ -130,6 +130,9 @@ def _simple_unit(text: str) -> Unit | None:
         return None
     # One letter keeps its case: 5M and 2S hold names, not units.
     name = parts["name"] if len(parts["name"]) == 1 else parts["name"].lower()
+    if re.fullmatch("M[gmls]|Nm", parts["name"][0] + name[1:]) and parts["name"] != "NM":
+        # Mg is a megagram and Nm a newton metre, unless the capital is a slip: so they convert to nothing.
+        return Unit(((text.capitalize(), 1),), Fraction(1), is_ambiguous=True)
     if text[:2].lower() in ("sq", "cu") and not text.islower() and text != text.lower():
         return _simple_unit(text.lower())
     unit = _UNITS.get(name) or (_UNITS.get(name.removesuffix("s")) if len(name) > 3 else None)

@@ -10,13 +10,8 @@ from runkit import BadRow, Row, Table, UserError, ending_of, note, one_line
 _ALIASES = dict.fromkeys(
     ["samples", "responses", "replies", "completions", "reply", "completion"], "response"
 )
-_ALIASES |= {
-    "question_id": "id",
-    "reasoning_content": "reasoning",
-    "truncated": "cut_off",
-    "stop_reason": "finish_reason",
-}
-_DETAILS = ("reasoning", "cut_off", "finish_reason", "error")
+_ALIASES |= {"question_id": "id", "reasoning_content": "reasoning"}
+_DETAILS = ("reasoning", "cut_off", "finish_reason", "stop_reason", "error")
 _CONTEXT = ("id", "question", *_DETAILS)
 
 _Cells = Iterator[tuple[int, tuple[str, ...], Iterable[Any]]]
@@ -119,6 +114,9 @@ def _sample(text: object, row: Row) -> Sample:
     flag, ending = _text(row.get("cut_off")).lower().removesuffix(".0"), _text(row.get("finish_reason"))
     if flag not in ("", "false", "no", "0", "true", "yes", "1"):
         raise ValueError(f"has {flag!r:.40} for 'cut_off', which must be true or false")
+    # vLLM writes the token or the text that it stopped at under `stop_reason`.
+    if not ending and ending_of(stop := _text(row.get("stop_reason"))) != "failed":
+        ending = stop
     is_cut_off = (
         flag in ("true", "yes", "1")
         or bool(_text(row.get("error") or ""))

@@ -23,6 +23,8 @@ _TALK = pattern(
 _TOKEN = pattern(
     r"\d+(?:[.,]\d+)*|\.\d+|[^\W\d_]+|(?<![^\W\d_])-(?! )|(?<=\S)-(?![\w])|[^\s\w.,;'\"!?()\[\]-]"
 )
+# Case is ignored, but MPa is not mPa.
+_LARGE_PREFIX = pattern(r"(?<=\d) ?(?=[MP](?:[gmlsLWVAJNΩ]|Pa|Hz|[WA]h|eV|Sv|Gy|Bq|mol|bar|bps)\b)(?!Pm)")
 _ORDINALS = "first second third fourth fifth sixth seventh eighth ninth tenth"
 _ORDINAL_DIGITS = {
     word: f"{n}{({1: 'st', 2: 'nd', 3: 'rd'}).get(n, 'th')}" for n, word in enumerate(_ORDINALS.split(), 1)
@@ -45,7 +47,8 @@ def read_words(text: str) -> Words | None:
         or is_refusal(text)
     ):
         return None
-    text = re.sub(r"^(?:an?|the) (?=[^\W\d])", "", to_digits(text).casefold()).replace("&", " and ")
+    text = _LARGE_PREFIX.sub(" ↑ ", to_digits(text)).casefold()
+    text = re.sub(r"^(?:an?|the) (?=[^\W\d])", "", text).replace("&", " and ")
     text = re.sub(r"(?<=\d),(?=\d{3}(?!\d))|(?<=[a-z])'(?=[a-z])|(?<=\b[a-z])\. ?(?=[a-z]\b)", "", text)
     tokens = [_ORDINAL_DIGITS.get(token, token) for token in _TOKEN.findall(text)]
     return Words(re.sub(r"(?<=\d) (?=(?:st|nd|rd|th)\b)", "", " ".join(tokens)))
