@@ -63,6 +63,7 @@ async def test_longbench_v2(shared_data, tmp_path):
     runkit.write_jsonl(replies := tmp_path / "replies.jsonl", [row | {"pred": None} for row in published])
     result = await score("longbench-v2", replies, Evaluation(data=path))
     assert result.official["accuracy"] == pytest.approx(100 * 91 / 288)
+    assert result.strict["accuracy"] == pytest.approx(100 * 91 / 288)
     assert [row.official["score"] for row in result.rows] == [row["judge"] for row in published]
     assert [official_letter(row["response"]) for row in published] == [row["pred"] for row in published]
 

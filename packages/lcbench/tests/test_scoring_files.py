@@ -140,12 +140,22 @@ def test_one_bad_row_is_named_and_never_a_score(score_table, bad):
 
 
 @pytest.mark.parametrize(
-    ("column", "whole", "cut"), [("cut_off", "FALSE", "true"), ("finish_reason", "eos", "length")]
+    ("column", "whole", "cut"),
+    [
+        ("cut_off", "FALSE", "true"),
+        ("finish_reason", "eos", "length"),
+        ("stop_reason", "151645", "max_tokens"),
+    ],
 )
 def test_a_table_with_text_for_flags_and_a_blank_response(score_table, column, whole, cut):
     text = f"qa_id;response;{column};output_tokens\n1;10;{whole};7\n2;20;{cut};9\n3;;;\n"
     accuracy, scored, notes = score_table("p.csv", text)
     assert (accuracy, scored, "line 4" in notes) == (50, 2, True)
+
+
+def test_truncated_may_speak_of_the_context_and_is_not_used(score_table):
+    accuracy, scored, notes = score_table("p.csv", "qa_id,response,truncated\n1,10,true\n")
+    assert (accuracy, scored, "'truncated' is not used" in notes) == (100, 1, True)
 
 
 def test_a_smaller_draw_is_part_of_a_larger_one_and_the_same_at_each_length(data):

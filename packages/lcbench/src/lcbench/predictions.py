@@ -22,7 +22,6 @@ _CARRIED = {
     "lowered_to": int,
     "verdict": dict,
 }
-_OTHER_NAMES = {"reasoning_content": "reasoning", "truncated": "cut_off", "stop_reason": "finish_reason"}
 _FLAGS = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False}
 
 
@@ -86,9 +85,11 @@ def _prediction(cells: Row) -> Row:
         for name, value in cells.items()
         if value is not None and not (type(value) is float and math.isnan(value))
     }
-    for other, name in _OTHER_NAMES.items():
-        if other in row:
-            row.setdefault(name, row[other])
+    if "reasoning_content" in row:
+        row.setdefault("reasoning", row["reasoning_content"])
+    # vLLM writes the token or the text that it stopped at under `stop_reason`.
+    if not row.get("finish_reason") and ending_of(str(row.get("stop_reason"))) != "failed":
+        row["finish_reason"] = row["stop_reason"]
     ending = ending_of(str(row["finish_reason"])) if row.get("finish_reason") else "stop"
     if row.get("error") or ending in ("withheld", "failed"):
         raise ValueError(f"records a failed request ({row.get('error') or row['finish_reason']!s:.60})")

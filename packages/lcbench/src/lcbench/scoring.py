@@ -84,6 +84,8 @@ def _fill(
     given = Counter(name for _, prediction in predictions for name in prediction)
     fields = [name for name in questions[0].key if given[name] > len(predictions) / 2]
     wanted = ", ".join(questions[0].key)
+    if given["truncated"]:
+        note("The column 'truncated' is not used. If it marks replies that were cut off, name it 'cut_off'.")
     places: dict[tuple[str, ...], list[int]] = {}
     for place, question in enumerate(questions):
         twins = places.setdefault(_key(question.key, fields), [])

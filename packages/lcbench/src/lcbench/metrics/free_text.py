@@ -20,6 +20,10 @@ _PAGE_CITATION = re.compile(
     re.IGNORECASE,
 )
 _ABOUT_PAGES = re.compile("page|[页頁]|ページ|페이지|หน้า", re.IGNORECASE)
+_JOINED_NUMBERS = re.compile(r"(?<!\d)\d++(?:(?: ?[-–—~:/至到] ?| to )\d++)++")
+_NEGATED = (
+    rf" (?:(?:{'|'.join(sorted(NEGATIONS))})(?: very| quite| entirely| fully| really| completely)?|negative)"
+)
 _REFUSAL = re.compile(
     r"\b(?:not answerable|unanswerable|(?:cannot|can't|could not) be (?:answered|determined|found))\b"
     r"|[无無]法(?:回答|确定|確定)",
@@ -56,9 +60,22 @@ def free_text_score(question: str, gold: str, reply: str, answer_format: str = "
         if is_there or (has_unspaced(gold) and len(gold_words) <= 2 * SIGNS_PER_WORD):
             return float(has_words(reply, gold))
     if len(gold_words) <= MAX_PHRASE_WORDS and has_words(reply, gold):
-        return float(not any(has_words(reply, f"{negation} {gold}") for negation in NEGATIONS))
+        return float(
+            not re.search(f"{_NEGATED} {re.escape(' '.join(gold_words))} ", f" {' '.join(reply_words)} ")
+        )
     # Repeating the question must earn nothing.
     given = {*words(question), "a", "is", "are", "was", "were", "it", "of", "in", "to", "and"}
+    # A range or a date is right only as a whole, and a short phrase only with its numbers.
+    needed = [words(joined) for joined in _JOINED_NUMBERS.findall(gold)]
+    if len(gold_words) <= MAX_PHRASE_WORDS:
+        needed += [[word] for word in gold_words if word not in given]
+    if not all(_numbers(each) in _numbers(reply_words) for each in needed if _numbers(each).strip()):
+        return 0.0
     if set(gold_words) <= given:
         return token_f1(gold_words, reply_words)
     return token_f1(*([word for word in side if word not in given] for side in (gold_words, reply_words)))
+
+
+def _numbers(tokens: list[str]) -> str:
+    """The numbers alone, each between spaces."""
+    return f" {' '.join(token.lstrip('-0') or '0' for token in tokens if token[-1].isdigit())} "

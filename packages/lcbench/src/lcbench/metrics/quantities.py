@@ -2,7 +2,7 @@
 
 import math
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from lcbench.metrics.unspaced import MYRIADS, SPACED_LETTER, numerals_to_digits
 
@@ -12,10 +12,11 @@ _SCALES |= {"千": 1e3, "百万": 1e6, "千万": 1e7, "十亿": 1e9, "万亿": 1
 # Without a currency sign, these may be metres or bytes.
 _MONEY_SCALES = {"m": 1e6, "b": 1e9}
 _SMALL_NUMBERS = "zero one two three four five six seven eight nine ten eleven twelve".split()  # noqa: SIM905
+_MINUS = r"[-−]|(?:[负負]|零下|[冰氷]点下|マイナス|마이너스|영하|ติดลบ|(?<!\d )minus|negative) ?"
 _QUANTITY = re.compile(
     # It never starts inside a word or another number.
     rf"(?<!{SPACED_LETTER})(?<!\.)(?!(?<=\d,)\d{{3}})"
-    r"(?P<sign>[-−+负]?)(?P<money>[$€£¥₹]\s?)?(?P<inner_sign>[-−]?)"
+    rf"(?:(?P<minus>{_MINUS})|\+)?(?P<money>[$€£¥₹]\s?)?(?P<inner_sign>[-−]?)"
     r"(?P<digits>(?:\d{1,3}(?:,\d{3})+(?!\d)|\d+)(?:\.\d+)?|\.\d+)(?P<exponent>e[-+]?\d{1,3})?"
     r"(?:\s?(?P<scale>%|(?:percent|thousand|million|billion|trillion)(?=s?\b)"
     rf"|[百千]万|[十万]亿|千(?![米克瓦])|[{''.join(MYRIADS)}]"
@@ -35,6 +36,7 @@ _ONLY_A_NUMERAL = re.compile(
 _NO_COUNT = re.compile(r"一(?=[共样些直般起定致切旦])|(?<=[统唯同之])一|十分(?!钟)")
 _DENIALS = ("not ", "不是", "并非", "不到", "ไม่ใช่")
 _OPEN_ENDED = re.compile(r"[^\W\d]{0,2}以[上下]")
+_UNSCALED_MONEY = re.compile("[美欧日港]?[元円圆块원]")
 _FULL_WIDTH = str.maketrans("％．－＋￥＄", "%.-+¥$")
 
 
@@ -44,6 +46,8 @@ class Quantity:
     scale: float | None = None
     places: int = 0
     unit: str = ""
+    following: str = field(default="", compare=False)
+    """The text after the number and its scale. In a sentence, nothing tells where the unit ends."""
 
     def matches(self, pred: "Quantity", *, exact: bool) -> bool:
         """A scale word or unit on one side only may repeat what the question said, so it is optional."""
@@ -53,9 +57,17 @@ class Quantity:
             if other.scale and _MONEY_SCALES.get(short.unit, other.scale) != other.scale:
                 return False
         readings = [pred.number * (pred.scale or 1) / (self.scale or 1)]
-        if self.scale is None or pred.scale is None:
+        if self._may_omit_scale(pred) or pred._may_omit_scale(self):
             readings.append(pred.number)
         return any(self._is_near(reading, exact) for reading in readings)
+
+    def _may_omit_scale(self, other: "Quantity") -> bool:
+        """A number that goes straight on to the unit has left nothing out: 250元 is not 250万元."""
+        has_unit = _UNSCALED_MONEY.match(self.following) or any(
+            a.unit and a.unit not in _MONEY_SCALES and b.following.startswith(a.unit)
+            for a, b in ((self, other), (other, self))
+        )
+        return self.scale is None and not (has_unit and (other.scale or 1) > 1)
 
     def _is_near(self, number: float, exact: bool) -> bool:
         if math.isclose(self.number, number, rel_tol=1e-13 if exact else 0.01):
@@ -98,6 +110,7 @@ def _plain(text: str, all_numerals: bool) -> str:
 def _quantity(found: re.Match[str], unit: str = "") -> Quantity:
     digits = found["digits"].replace(",", "")
     number = float(digits + (found["exponent"] or ""))
-    is_negative = found["sign"] in ("-", "−", "负") or found["inner_sign"]
+    is_negative = found["minus"] or found["inner_sign"]
     scale = (_SCALES | _MONEY_SCALES).get((found["scale"] or "").lower())
-    return Quantity(-number if is_negative else number, scale, len(digits.partition(".")[2]), unit)
+    following = found.string[found.end() : found.end() + 40].strip().lower()
+    return Quantity(-number if is_negative else number, scale, len(digits.partition(".")[2]), unit, following)

@@ -9,7 +9,7 @@ from lcbench.metrics.text import abstains, anls, has_words, literal_list, pair_u
 from lcbench.metrics.typed_official import is_verbatim
 from lcbench.metrics.unspaced import NEGATING_SIGNS, has_unspaced
 
-NEGATIONS = frozenset({"no", "not", "non", "never", "without", *NEGATING_SIGNS})
+NEGATIONS = frozenset({"no", "not", "non", "never", "without", "负", "負", *NEGATING_SIGNS})
 
 _ASIDE = re.compile(r"(?<=\S)\s*[(（][^()（）]*[)）]")
 _SEPARATOR = re.compile(r"(?:[;\n，、；]|,(?!\d{3}(?!\d)))(?:[^\S\n]*+and\s)?")

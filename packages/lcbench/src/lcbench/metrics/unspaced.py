@@ -8,9 +8,15 @@ SPACED_LETTER = rf"[^\W{UNSPACED}]"
 """A letter or digit that makes one word with the one beside it."""
 
 NEGATING_SIGNS = "不没沒未非无無"
+# Verbs and words of degree that pass a negation on. Numerals are digits by then, so 一定 is 1定.
+_LINKS = (
+    "是 在 有 会 會 能 曾 为 為 算 上 法 再 太 很 大 够 夠 甚 属于 明显 显著 完全 怎么 怎麼 那么 那麼"
+    " 特别 非常 任何 1定 见得 可能 ใช่ ได้ ค่อย"
+)
 # Both are for text with a space between its signs, as `text.words` gives them.
 NEGATION_BEFORE = (
-    rf"(?:[{NEGATING_SIGNS}]|ไ ม ่) (?:[是在有会會能曾为為算] |属 于 |明 显 |显 著 |ใ ช ่ |ไ ด ้ ){{0,2}}"
+    rf"(?:(?:[{NEGATING_SIGNS}]|ไ ม ่) (?:(?:{'|'.join(map(' '.join, _LINKS.split()))}) ){{0,3}}"
+    r"|[负負零] |マ イ ナ ス )"
 )
 NEGATION_AFTER = (
     r"(?:で は |じ ゃ |し て い |[しはがで] |[이가] )?(?:な い|な か っ た|(?:あ り )?ま せ ん|아 [니닙])"
@@ -35,10 +41,11 @@ def numerals_to_digits(text: str, *, everywhere: bool = True) -> str:
     """四十八 becomes 48. Unless `everywhere`, only numerals that hold a digit already are changed."""
     if text.isascii():
         return text
-    return _NUMERAL.sub(lambda found: _digits(found, everywhere), text)
+    is_japanese = bool(re.search("[\u3040-\u30ff]", text))
+    return _NUMERAL.sub(lambda found: _digits(found, everywhere, is_japanese), text)
 
 
-def _digits(found: re.Match[str], everywhere: bool) -> str:
+def _digits(found: re.Match[str], everywhere: bool, is_japanese: bool) -> str:
     numeral, after = found[0], found.string[found.end() : found.end() + 1]
     if not (everywhere or any(map(str.isdigit, numeral))):
         return numeral
@@ -52,6 +59,10 @@ def _digits(found: re.Match[str], everywhere: bool) -> str:
             group, digit = group + (digit or 1) * _PLACES[sign], 0
         else:
             digit = digit * 10 + int(sign) if sign.isdecimal() else _DIGITS[sign]
+    # Chinese leaves out the last place: 一百五 is 150, and 105 is 一百零五. Japanese does not.
+    place = (_PLACES | MYRIADS).get(numeral[-2:-1])
+    if place and not is_japanese and numeral[-2] not in "만억" and not (place > 1000 and after in MYRIADS):
+        digit *= place // 10
     # Two numerals side by side are two numbers.
     gap = " " if after.isdigit() or after in _DIGITS else ""
     return f"{total // scale + group + digit}{gap}"
