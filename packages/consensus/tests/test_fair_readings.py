@@ -245,3 +245,9 @@ def test_labels():
         lambda rng: (rng.choice(names), rng.choice(values)),
         lambda rng, name, value: (rng.choice([other for other in names if other != name]), value),
     )
+
+
+@pytest.mark.parametrize(("month", "quotient"), [("2020/10", "202"), ("10/2020", "1/202")])
+def test_a_year_and_its_month_are_not_divided(month, quotient):
+    assert not equivalent(month, quotient)
+    assert equivalent(month, "October 2020")

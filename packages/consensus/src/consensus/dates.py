@@ -13,6 +13,7 @@ _MONTHS = {
 _DAYS_IN_MONTH = (31, 29, 31, 30, 31, 30, 31, 31, 30, 31, 30, 31)
 _BEFORE_YEAR = pattern(r"(?i)(?:([a-z]+)\.? \d\d?(?:st|nd|rd|th)?|([a-z]+)\.?), ?(?=\d{4}\b)")
 _NUMERIC = pattern(r"(\d{1,4}) ?([-/.]) ?(\d\d?)(?: ?\2 ?(\d{1,4}))?|(\d\d)[-/](\d{4})")
+_YEAR = pattern(r"(?:19|20)\d\d")
 _CHINESE = pattern(r"(?:(\d{4}) ?年 ?)?(\d\d?) ?月 ?(?:(\d\d?) ?[日号])?")
 _CLOCK = pattern(
     r"(?:(?P<before>上午|早上|下午|晚上) ?)?(?P<hour>\d\d?)"
@@ -83,11 +84,14 @@ def _numeric(text: str) -> list[Date]:
     if not (found := _NUMERIC.fullmatch(text)):
         return []
     if found[5]:
-        return [Date(int(found[6]), int(found[5]), None)] if found[5][0] == "0" else []
+        is_month = found[5][0] == "0" or _YEAR.fullmatch(found[6])
+        return [Date(int(found[6]), int(found[5]), None)] if is_month else []
     first, mark, second, third = found.groups()[:4]
     if len(first) == 4 and third:
         return [Date(int(first), int(second), int(third))]
     if not third:
+        if mark == "/" and _YEAR.fullmatch(first) and int(first[2:]) + 1 != int(second):  # not a season
+            return [Date(int(first), int(second), None)]
         # Two numbers are a decimal, a fraction or a range, unless a zero pads one of them.
         if mark == "." or not any(re.fullmatch(r"0\d", part) for part in (first, second)):
             return []

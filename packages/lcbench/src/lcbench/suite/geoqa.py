@@ -44,7 +44,8 @@ class GeoQA(Benchmark):
         table = find_file(
             self.settings.data or download(f"{SOURCE}/{self.file}", self.md5), self.file, "*.jsonl"
         )
-        rows = list(runkit.read_rows(table, COLUMNS, ALIASES))
+        cells = runkit.Table(table, COLUMNS, ALIASES)
+        rows, style = list(cells), runkit.AnswerStyle(cells)
         folder = self._diagrams(table, rows[0][1]["image_path"]) if rows and self.unpack_to else None
         columns, questions = runkit.Columns([*COLUMNS, "format_version"]), []
         for line, row in rows:
@@ -52,7 +53,7 @@ class GeoQA(Benchmark):
             key = {"image_path": row["image_path"], "question": text}
             try:
                 columns.check(row)
-                if choices := runkit.Choices.of(row):
+                if choices := style.choices(row):
                     text, gold = choices.posed(text, gold)
             except runkit.Dropped as why:
                 raise UserError(f"{table}, line {line}: {why}") from why
