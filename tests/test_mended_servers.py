@@ -342,4 +342,5 @@ print(pathlib.Path("/proc/self/status").read_text().partition("VmHWM:")[2].split
         output = subprocess.check_output([sys.executable, "-c", script, "run", "custom", *arguments])
     megabytes = int(output.split()[-1]) * 1024 / 1e6
     print(f"{megabytes:.0f} MB at the peak, with {server.peak_in_flight} requests under way")
-    assert (server.count, megabytes < 1000) == (128, True)
+    # Three more calls measure what an image costs, as this server counts none.
+    assert (server.count, megabytes < 1000) == (128 + 3, True)

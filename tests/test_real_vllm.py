@@ -13,6 +13,7 @@ import vlmcall
 from cpsft.world import joined_world
 from processes import command, serving
 from training_checks import stage_run
+from vlmcall.server.uploads import Upload
 from vlmcall.server.wire import chat_messages
 
 pytestmark = [
@@ -77,7 +78,7 @@ def test_the_merged_model_is_served_with_the_tokens_that_it_was_trained_on(run, 
     messages = chat_messages(
         vlmcall.Request((vlmcall.system(example.messages[0].text), vlmcall.user(*parts)))
     )
-    body = json.dumps({"messages": messages, "max_tokens": 4, "temperature": 0, "return_token_ids": True})
+    body = Upload({"messages": messages, "max_tokens": 4, "return_token_ids": True}).decode()
     with serve(out / "merged", tmp_path / "log") as origin:
         headers = {"Content-Type": "application/json"}
         with urllib.request.urlopen(
