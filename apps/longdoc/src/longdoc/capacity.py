@@ -18,7 +18,7 @@ async def check_capacity(recipe: Recipe, clients: dict[Role, vlmcall.Client]) ->
         if not (count := counts.get(role, most)):
             continue
         try:
-            await client.check_images(count, (round(side * 8.5 / 11), side))
+            await client.check_images(count, recipe.pages.letter_size)
         except vlmcall.TooLong as error:
             problem = f"'{client.name}', the {role.replace('_', ' ')}, cannot hold {count} pages of {side} px"
             if role in _FIXES:

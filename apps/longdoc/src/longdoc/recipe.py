@@ -24,6 +24,11 @@ class Pages(Settings):
     timeout_seconds: Annotated[float, Field(gt=0, le=86_400)] = 60
     """For drawing one page."""
 
+    @property
+    def letter_size(self) -> tuple[int, int]:
+        """A letter page in pixels, which stands for the documents' pages before any is drawn."""
+        return round(self.max_side * 8.5 / 11), self.max_side
+
 
 class Writing(Settings):
     temperature: NonNegativeFloat = 0.7

@@ -24,8 +24,7 @@ def weights_of(name: str | None) -> str | None:
 def settle_fit(recipe: Recipe, layout: Layout) -> cpsft.Fit:
     """What the student can train on here, once its GPUs are free. It must hold a page and an answer."""
     fit = cpsft.fit(student_name(recipe), recipe.train, out=layout.training, when_free=True)
-    letter_page = round(recipe.pages.max_side * 8.5 / 11), recipe.pages.max_side
-    if (needed := 2 * parts.page_tokens(letter_page, fit)) > fit.pack_tokens:
+    if (needed := 2 * parts.page_tokens(recipe.pages.letter_size, fit)) > fit.pack_tokens:
         raise runkit.UserError(
             f"a page and its answer need about {needed} tokens, but training has {fit.describe()}; raise "
             "train.pack_tokens, lower train.min_side, or choose another student"

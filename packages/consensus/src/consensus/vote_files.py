@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from consensus.voting import Sample, histogram, vote
-from runkit import BadRow, Row, Table, UserError, ending_of, note, one_line
+from runkit import JSON_SUFFIXES, BadRow, Row, Table, UserError, ending_of, note, one_line
 
 _ALIASES = dict.fromkeys(
     ["samples", "responses", "replies", "completions", "reply", "completion"], "response"
@@ -40,7 +40,7 @@ def vote_on_file(path: Path, quorum: int) -> dict[str, Any]:
 
 def _read_samples(path: Path) -> dict[str, list[Sample]]:
     # A blank response stays in the denominator, so only a table's `id` is required.
-    required = [] if path.suffix.lower() in (".jsonl", ".ndjson", ".json") else ["id"]
+    required = [] if path.suffix.lower() in JSON_SUFFIXES else ["id"]
     bad_rows: list[BadRow] = []
     table = _Table(path, required, _ALIASES, on_bad_row=bad_rows.append)
     rows = [(line, row, table.layout) for line, row in table]

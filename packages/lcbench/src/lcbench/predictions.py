@@ -53,7 +53,7 @@ def take(prediction: Row, row: Outcome) -> None:
 def _rows(
     path: Path, keys: Iterable[str], on_bad_row: Callable[[BadRow], object]
 ) -> Iterable[tuple[int, Row]]:
-    if path.suffix.lower() == ".jsonl" and not _is_json_list(path):
+    if path.suffix.lower() == ".jsonl" and not runkit.is_json_list(path):
         # A table trims its cells and drops the blank ones, but here an empty reply is a reply.
         return runkit.read_jsonl(path, on_bad_row)
     # Any one of the key fields shows where the header is.
@@ -71,11 +71,6 @@ def _rows(
             return rows
         errors += bad_rows[:1]
     raise errors[-1]
-
-
-def _is_json_list(path: Path) -> bool:
-    with runkit.open_text(path) as file:
-        return file.read(4096).lstrip().startswith("[")
 
 
 def _prediction(cells: Row) -> Row:

@@ -62,8 +62,10 @@ from .recipe import overlay as overlay
 from .recipe import read_toml as read_toml
 from .recipe import template as template
 from .recipe import validate as validate
+from .rows import JSON_SUFFIXES as JSON_SUFFIXES
 from .rows import TABLE_SUFFIXES as TABLE_SUFFIXES
 from .rows import Table as Table
+from .rows import is_json_list as is_json_list
 from .rows import read_rows as read_rows
 from .run import Run as Run
 from .setbacks import provisional as provisional

@@ -30,6 +30,12 @@ def read_rows(
     return iter(Table(path, required, aliases))
 
 
+def is_json_list(path: Path) -> bool:
+    """Whether a JSON file holds one list, and not an object on each line."""
+    with open_text(path) as file:
+        return file.read(4096).lstrip().startswith("[")
+
+
 class Table:
     """A user's table. Iterating streams each row with its line number.
 
@@ -136,8 +142,7 @@ class Table:
         return UserError(f"{self.path} has no header row that names the columns {', '.join(self._required)}")
 
     def _json(self) -> _Cells:
-        with open_text(self.path) as file:
-            is_list = file.read(4096).lstrip().startswith("[")
+        is_list = is_json_list(self.path)
         rows = enumerate(read_json(self.path), 1) if is_list else read_jsonl(self.path, self._on_bad_row)
         for number, row in rows:
             if isinstance(row, dict):
